@@ -39,7 +39,6 @@ class BinaryEntropy(NamedTuple):
     value: Node
     logit_derivative: Node
     label_derivative: Node
-    pos_weight_derivative: Node
     # sigmoid(x) and sigmoid(-x), each accurate where it is small.
     probability: Node
     complement: Node
@@ -62,15 +61,21 @@ def compute_binary_entropy(x: Node, y: Node, pos_weight: Node | None = None) -> 
         value=F.multiply_no_nan(linear_factor, x) + softplus_factor * softplus_term,
         logit_derivative=linear_factor + softplus_factor * F.select(is_positive, -smaller, smaller),
         label_derivative=label_derivative,
-        pos_weight_derivative=F.multiply_no_nan(y, softplus_term - F.select(is_positive, 0, x)),
         probability=F.select(is_positive, larger, smaller),
         complement=F.select(is_positive, smaller, larger),
     )
 
 
+def convert_constant_weight(
+    weight: Node | None, like: Node, valid_mask: Node | None, name: str = "weight"
+) -> Node | None:
+    """As in the built-ins, no gradient flows through a weight, such as a focal weight computed from the logits."""
+    return None if weight is None else inputs.convert_weight(F.stop_gradient(weight), like, valid_mask, name)
+
+
 def reduce_binary_terms(terms: Node, weight: Node | None, valid_mask: Node | None, reducer: Reducer) -> Node:
     """As in the built-ins, 'mean' divides by the number of kept elements, and not by their weights."""
-    weight = inputs.convert_weight(weight, terms, valid_mask)
+    weight = convert_constant_weight(weight, terms, valid_mask)
     return reducer.reduce_terms(terms if weight is None else F.multiply_no_nan(weight, terms), None, valid_mask)
 
 
@@ -78,10 +83,10 @@ def compute_bce_with_logits(
     logits: Node, labels: Node, weight: Node | None, pos_weight: Node | None, mask: Node | None, *, reducer: Reducer
 ) -> Node:
     x, y, valid_mask = convert_operands(logits, labels, mask)
-    pos_weight = inputs.convert_weight(pos_weight, x, valid_mask, "pos_weight")
+    pos_weight = convert_constant_weight(pos_weight, x, valid_mask, "pos_weight")
     entropy = compute_binary_entropy(x, y, pos_weight)
     derivatives = [(x, entropy.logit_derivative), (y, entropy.label_derivative)]
     if pos_weight is not None:
-        derivatives.append((pos_weight, entropy.pos_weight_derivative))
+        derivatives.append((pos_weight, F.create_constant(0, x.dtype)))
     result = reduce_binary_terms(attach_derivatives(entropy.value, *derivatives), weight, valid_mask, reducer)
     return reducer.finalize_result(result, x.shape, inputs.get_result_dtype(logits, labels))

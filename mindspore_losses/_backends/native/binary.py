@@ -8,7 +8,7 @@ from ..._compiler import functions as F
 from ..._compiler.decompositions import clamp_value, get_max_finite
 from ..._compiler.ir import Node, Op, sort_topologically
 from ..._definitions import inputs
-from ..._definitions.binary import compute_binary_entropy
+from ..._definitions.binary import compute_binary_entropy, convert_constant_weight
 from ..composed.primitives import call_kernel, call_like, get_primitive
 from ..interface import LossCall
 from ..target import Target
@@ -26,7 +26,7 @@ def _find_terms(call: LossCall) -> tuple[Node, list[Node], list[Node]]:
 
 def _get_weight(call: LossCall, terms: Node) -> Node | None:
     weight, mask = call.operands[2], call.operands[-1]
-    return inputs.convert_weight(weight, terms, inputs.convert_mask(mask, terms.shape))
+    return convert_constant_weight(weight, terms, inputs.convert_mask(mask, terms.shape))
 
 
 def _pass_gradient(grad_output: Node, x: Node) -> tuple[Node]:

@@ -31,6 +31,7 @@ def compute_cross_entropy_reference(
     label_smoothing: float = 0.0,
     class_axis: int = 1,
     applies_softmax: bool = True,
+    has_constant_labels: bool = False,
 ) -> Reference:
     axis = class_axis % logits.ndim
     logits = np.moveaxis(logits, axis, -1)
@@ -58,7 +59,7 @@ def compute_cross_entropy_reference(
             grad_logits += scale * coefficients.sum(-1, keepdims=True) * np.exp(log_probs.value)
         if not has_probabilities:
             return grad_logits.apply(restore_axis), None
-        grad_labels = -scale * is_valid * (1 - label_smoothing) * class_weight * log_probs
+        grad_labels = -scale * (is_valid & (not has_constant_labels)) * (1 - label_smoothing) * class_weight * log_probs
         return grad_logits.apply(restore_axis), grad_labels.apply(restore_axis)
 
     return Reference(value, compute_vjp)
@@ -149,7 +150,7 @@ LOSSES = {
     "softmax_cross_entropy": LossInfo(
         loss_class=classification.SoftmaxCrossEntropyWithLogits,
         function=functional.softmax_cross_entropy_with_logits,
-        reference=partial(compute_cross_entropy_reference, class_axis=-1),
+        reference=partial(compute_cross_entropy_reference, class_axis=-1, has_constant_labels=True),
         generate_inputs=partial(generate_class_inputs, class_axis=-1),
         sample_shape=(15, 19),
         full_case={"label_dtype": "float32"},
