@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from .._compiler import functions as F
+from .._compiler.composites import decompose_composites
 from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
 from .._compiler.ir import Graph, Node, Op, sort_topologically
 from .._compiler.shapes import Shape, is_static
@@ -60,6 +61,11 @@ class LossCall:
 
     @cached_property
     def graph(self) -> Graph:
+        """The definition of the loss, with each composite op decomposed."""
+        return Graph(self.inputs, decompose_composites(self.composite_graph.outputs))
+
+    @cached_property
+    def composite_graph(self) -> Graph:
         """The definition of the loss. Building it checks the inputs."""
         caller = self.config.variant.caller
         with attribute_errors_to(caller):

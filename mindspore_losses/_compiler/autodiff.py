@@ -13,7 +13,7 @@ def _get_differentiable_inputs(node: Node) -> Sequence[Node]:
     if node.op is Op.CUSTOM_VJP:
         return node.inputs[1 : 1 + node.attributes[1]]
     vjps = OP_INFOS[node.op].vjps
-    return node.inputs if vjps is None else [x for x, vjp in zip(node.inputs, vjps, strict=True) if vjp]
+    return node.inputs if vjps is None else [x for x, vjp in zip(node.inputs, vjps, strict=False) if vjp]
 
 
 def _find_active_nodes(outputs: Iterable[Node], sources: Iterable[Node]) -> dict[Node, None]:
@@ -33,7 +33,7 @@ def _compute_input_gradients(node: Node, gradient: Node, active: Mapping[Node, N
     vjps = OP_INFOS[node.op].vjps
     if vjps is None:
         raise NotImplementedError(f"{node.op.name} has no VJP.")
-    pairs = zip(node.inputs, vjps, strict=True)
+    pairs = zip(node.inputs, vjps, strict=False)
     yield from ((x, vjp(gradient, node, *node.inputs)) for x, vjp in pairs if vjp and x in active)
 
 

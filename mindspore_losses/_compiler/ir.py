@@ -49,6 +49,7 @@ class Op(Enum):
     SELECT = auto()
     STOP_GRADIENT = auto()
     CUSTOM_VJP = auto()  # (rule, number of primals). The inputs are the value, the primals and the residuals.
+    COMPOSITE = auto()  # (op, arguments); see `composites.py`. The inputs are the decomposition and the operands.
     RESHAPE = auto()
     BROADCAST = auto()
     SLICE = auto()  # (axis, start, size). On a dynamic dimension, the size is minus the number of elements removed.

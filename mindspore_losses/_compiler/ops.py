@@ -117,6 +117,7 @@ OP_INFOS: dict[Op, OpInfo] = {
     Op.STOP_GRADIENT: OpInfo(Category.IDENTITY, 1, (None,)),
     # The node holds its own rule.
     Op.CUSTOM_VJP: OpInfo(Category.IDENTITY, None, (), lambda node: node.inputs[0]),
+    Op.COMPOSITE: OpInfo(Category.IDENTITY, None, (_identity,), lambda node: node.inputs[0]),
     Op.RESHAPE: OpInfo(Category.LAYOUT, 1, (lambda g, y, x: F.reshape(g, x.shape),)),
     Op.BROADCAST: OpInfo(Category.LAYOUT, 1, (_identity,)),
     Op.SLICE: OpInfo(Category.LAYOUT, 1, (_compute_slice_vjp,)),
@@ -194,7 +195,7 @@ def decompose_nodes(
 
     @cache
     def visit(node: Node) -> Node:
-        if node.op is Op.CUSTOM_VJP:
+        if node.op in (Op.CUSTOM_VJP, Op.COMPOSITE):
             return visit(node.inputs[0])
         return decompose(F.replace_inputs(node, [visit(x) for x in node.inputs]))
 

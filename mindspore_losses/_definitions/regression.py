@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from .._compiler import functions as F
+from .._compiler.composites import decompose_composites, define_composite
 from .._compiler.decompositions import compute_norm_scale, get_max_finite
 from .._compiler.dtypes import COMPLEX_DTYPES
 from .._compiler.ir import Node, Op
@@ -52,7 +53,7 @@ def compute_regression_loss(
     if formula is not None and (logits.dtype in COMPLEX_DTYPES or labels.dtype in COMPLEX_DTYPES):
         modulus = _compute_modulus(logits, labels, mask)
         # A formula that is not |d| goes on with the complex inputs, and rejects them.
-        if formula(modulus, -modulus, 2 * modulus) is abs(modulus):
+        if decompose_composites([formula(modulus, -modulus, 2 * modulus)])[0] is abs(modulus):
             logits, labels = modulus, F.create_constant(0, modulus.dtype)
     dtype = inputs.get_result_dtype(logits, labels)
     operands = inputs.compute_error(logits, labels)
@@ -106,15 +107,27 @@ def _compute_half_square(error: Node) -> Node:
     return F.with_derivative((0.5 * error) * error, error, error)
 
 
-def _compute_smooth_l1(error: Node, beta: F.Operand) -> Node:
+@define_composite
+def compute_absolute_error(error: Node) -> Node:
+    return abs(error)
+
+
+@define_composite
+def compute_squared_error(error: Node) -> Node:
+    return F.square(error)
+
+
+@define_composite
+def compute_smooth_l1(error: Node, beta: F.Operand) -> Node:
     if beta == 0:
-        return abs(error)
+        return compute_absolute_error(error)
     derivative = F.clamp(error * _limit_to_dtype(1 / beta, error.dtype), -1, 1)
     value = derivative * (error - _limit_to_dtype(0.5 * beta, error.dtype) * derivative)
     return F.with_derivative(value, error, derivative)
 
 
-def _compute_huber(error: Node, delta: F.Operand) -> Node:
+@define_composite
+def compute_huber(error: Node, delta: F.Operand) -> Node:
     if delta == math.inf:
         return _compute_half_square(error)
     bound = _limit_to_dtype(delta, error.dtype)
@@ -122,16 +135,18 @@ def _compute_huber(error: Node, delta: F.Operand) -> Node:
     return F.with_derivative(derivative * (error - 0.5 * derivative), error, derivative)
 
 
-def _compute_charbonnier(error: Node, eps: F.Operand) -> Node:
+@define_composite
+def compute_charbonnier(error: Node, eps: F.Operand) -> Node:
     if eps == 0:
-        return abs(error)
+        return compute_absolute_error(error)
     # Beyond the bound the curve is |d| within floating-point precision, and the square could overflow.
     ratio = F.clamp(error * _limit_to_dtype(1 / eps, error.dtype), -1e9, 1e9)
     root = F.sqrt(F.square(ratio) + 1)
     return F.with_derivative(F.maximum(eps * root, abs(error)), error, ratio / root)
 
 
-def _compute_log_cosh(error: Node) -> Node:
+@define_composite
+def compute_log_cosh(error: Node) -> Node:
     # cosh d = 1 + expm1(d)² / (2 exp d) does not cancel near 0. Beyond 20 the curve is linear within float64 precision.
     # expm1 of a negative number needs a logarithm just below 1, where MindSpore's Log on CPU loses digits.
     # Unlike abs, this sign has no zero, which keeps the second derivative at 0.
@@ -220,24 +235,24 @@ def _compute_relative_l2(
     return F.squeeze(result, axes) if reducer.reduction == "none" else result
 
 
-L1 = _define_elementwise_loss("l1", abs, replaces=("nn.L1Loss", "nn.MAELoss", "ops.l1_loss"))
-MSE = _define_elementwise_loss("mse", F.square, replaces=("nn.MSELoss", "ops.mse_loss"))
+L1 = _define_elementwise_loss("l1", compute_absolute_error, replaces=("nn.L1Loss", "nn.MAELoss", "ops.l1_loss"))
+MSE = _define_elementwise_loss("mse", compute_squared_error, replaces=("nn.MSELoss", "ops.mse_loss"))
 SQUARED = _define_elementwise_loss("squared", _compute_half_square, reshapes_labels=True)
 SMOOTH_L1 = _define_elementwise_loss(
     "smooth_l1",
-    _compute_smooth_l1,
+    compute_smooth_l1,
     create_float_option("beta", (0,), allows_inf=True),
     replaces=("nn.SmoothL1Loss", "ops.smooth_l1_loss"),
     is_float32_under_amp=True,
 )
 HUBER = _define_elementwise_loss(
     "huber",
-    _compute_huber,
+    compute_huber,
     create_float_option("delta", (math.inf,), is_positive=True, allows_inf=True),
     replaces=("nn.HuberLoss", "ops.huber_loss"),
 )
-CHARBONNIER = _define_elementwise_loss("charbonnier", _compute_charbonnier, create_float_option("eps", (0,)))
-LOG_COSH = _define_elementwise_loss("log_cosh", _compute_log_cosh)
+CHARBONNIER = _define_elementwise_loss("charbonnier", compute_charbonnier, create_float_option("eps", (0,)))
+LOG_COSH = _define_elementwise_loss("log_cosh", compute_log_cosh)
 QUANTILE = _define_elementwise_loss("quantile", _compute_pinball, create_float_option("quantile", (0, 1), high=1))
 RMSE = LossSpec(
     "rmse", INPUTS, COMMON_OPTIONS, _compute_rmse, replaces=("nn.RMSELoss",), find_warnings=find_broadcast_warnings

@@ -1,7 +1,6 @@
 """The soft Dice loss."""
 
 from .._compiler import functions as F
-from .._compiler.decompositions import get_max_finite
 from .._compiler.dtypes import INTEGER_DTYPES
 from .._compiler.ir import CLASS_AXIS, Node
 from .._compiler.shapes import DYNAMIC_RANK, may_equal
@@ -57,14 +56,14 @@ def _convert_labels(
 
 
 def _apply_activation(table: Node, valid_mask: Node | None, activation: str | None) -> Node:
+    """The probabilities, and 0 where masked."""
     if activation is None:
-        return table
+        return inputs.apply_mask(table, valid_mask)
     if activation == "sigmoid":
-        return F.sigmoid(inputs.apply_mask(table, valid_mask))
+        return inputs.apply_mask(F.sigmoid(inputs.apply_mask(table, valid_mask)), valid_mask)
     if table.shape[CLASS_AXIS] == 1:
         raise ValueError("'activation' is 'softmax', which is constant for 1 class. Pass activation='sigmoid'.")
-    # A masked class gets probability 0, and a position with every class masked stays finite.
-    return compute_softmax(table if valid_mask is None else F.select(valid_mask, table, -get_max_finite(table.dtype)))
+    return compute_softmax(table, valid_mask)
 
 
 def _compute_soft_dice(
@@ -86,7 +85,7 @@ def _compute_soft_dice(
     targets, valid_mask = _convert_labels(
         labels, logits, layout, table, _convert_mask(mask, logits, layout), ignore_index
     )
-    p, t = (inputs.apply_mask(x, valid_mask) for x in (_apply_activation(table, valid_mask, activation), targets))
+    p, t = _apply_activation(table, valid_mask, activation), inputs.apply_mask(targets, valid_mask)
 
     def sum_region(x: Node) -> Node:
         total = F.reduce_sum(x, (-1,) if per_sample else (-3, -1))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._compiler import functions as F
+from .._compiler.composites import define_composite
+from .._compiler.decompositions import get_max_finite
 from .._compiler.ir import CLASS_AXIS, Node
 from .class_layout import count_classes
 from .inputs import apply_mask
@@ -30,14 +32,19 @@ def compute_softmax_parts(logits: Node, valid_mask: Node | None = None) -> Softm
     return Softmax(max_logit, shifted, exponentials, sum_classes(exponentials))
 
 
-def _compute_softmax_vjp(grad_output: Node, logits: Node, probabilities: Node) -> tuple[Node]:
+def compute_softmax_vjp(grad_output: Node, logits: Node, probabilities: Node) -> tuple[Node]:
     return (probabilities * (grad_output - sum_classes(grad_output * probabilities)),)
 
 
-def compute_softmax(logits: Node) -> Node:
+@define_composite
+def compute_softmax(logits: Node, valid_mask: Node | None) -> Node:
+    """The softmax over the kept classes, and 0 where masked."""
+    if valid_mask is not None:
+        # A position with every class masked stays finite.
+        logits = F.select(valid_mask, logits, -get_max_finite(logits.dtype))
     parts = compute_softmax_parts(logits)
     probabilities = parts.exponentials * (1 / parts.total)
-    return F.custom_vjp(probabilities, _compute_softmax_vjp, (logits,), (probabilities,))
+    return apply_mask(F.custom_vjp(probabilities, compute_softmax_vjp, (logits,), (probabilities,)), valid_mask)
 
 
 class Targets(NamedTuple):
@@ -54,7 +61,6 @@ class Targets(NamedTuple):
 
 
 # Takes the (samples, classes, positions) logits, the targets and the mask, and gives the loss of each position.
-# A formula that needs `compute_cross_entropy_terms` takes it as `compute_terms`, so a back end can pass its own form.
 TermFunction = Callable[[Node, Targets, Node | None], Node]
 
 
@@ -119,6 +125,7 @@ def _compute_cross_entropy_vjp(
     return grad_logits, grad_output * (F.log(total) - shifted), grad_output * (F.log(total) - label_logits)
 
 
+@define_composite
 def compute_cross_entropy_terms(logits: Node, targets: Targets, valid_mask: Node | None) -> Node:
     """-Σ coefficient · log softmax(logits) for each row. The caller must mask the result with `valid_mask`."""
     parts = compute_softmax_parts(logits, valid_mask)

@@ -8,6 +8,7 @@ from mindspore import Tensor
 
 from ..._compat.kernels import get_kernel_class
 from ..._compiler import functions as F
+from ..._compiler.composites import decompose_composites
 from ..._compiler.dtypes import OBJECT
 from ..._compiler.ir import Node, Op
 from ..._definitions import inputs
@@ -88,7 +89,7 @@ def _get_masked_operands(call: LossCall) -> tuple[Node, Node, Node, Node]:
     assert labels is not None
     operands = inputs.compute_error(logits, labels)
     error, x, y = (inputs.apply_mask(x, inputs.convert_mask(mask, operands[0].shape)) for x in operands)
-    return ERROR_FUNCTIONS[call.spec](error, **call.options), error, x, y
+    return decompose_composites([ERROR_FUNCTIONS[call.spec](error, **call.options)])[0], error, x, y
 
 
 def lower_distance(call: LossCall) -> Node | str:

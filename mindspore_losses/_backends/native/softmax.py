@@ -1,13 +1,19 @@
 """The losses over classes, on the LogSoftmax and Softmax kernels, which subtract each row's maximum."""
 
 from functools import partial
-from typing import Any
 
 from ..._compiler import functions as F
+from ..._compiler.composites import get_composite_arguments
 from ..._compiler.decompositions import get_max_finite
 from ..._compiler.ir import CLASS_AXIS, Node, Op, sort_topologically
 from ..._definitions.inputs import apply_mask
-from ..._definitions.softmax import Targets, subtract_targets, sum_classes, sum_coefficients
+from ..._definitions.softmax import (
+    Targets,
+    compute_cross_entropy_terms,
+    subtract_targets,
+    sum_classes,
+    sum_coefficients,
+)
 from ..composed.gather import clamp_labels, lower_gather
 from ..composed.primitives import call_kernel
 from ..interface import LossCall
@@ -126,8 +132,13 @@ def lower_cross_entropy(call: LossCall) -> Node:
             totals.update({F.reduce_sum(terms, None): total, F.reduce_mean(terms, None): total / terms.size})
         return terms
 
-    options: dict[str, Any] = {**call.options, "reducer": call.reducer, "compute_terms": compute_entropy}
-    value = call.spec.formula(*call.operands, **options)
+    def lower_composite(node: Node) -> Node:
+        if node.op is not Op.COMPOSITE:
+            return node
+        is_entropy = node.attributes[0] is compute_cross_entropy_terms
+        return compute_entropy(*get_composite_arguments(node)) if is_entropy else node.inputs[0]
+
+    (value,) = F.rewrite_nodes(call.composite_graph.outputs, lower_composite)
     return F.substitute_nodes([value], totals)[0]
 
 
