@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from .._compiler import functions as F
+from .._compiler.composites import define_composite
 from .._compiler.ir import Node
 from .._compiler.shapes import may_equal
 from . import inputs
@@ -73,10 +74,16 @@ def convert_constant_weight(
     return None if weight is None else inputs.convert_weight(F.stop_gradient(weight), like, valid_mask, name)
 
 
-def reduce_binary_terms(terms: Node, weight: Node | None, valid_mask: Node | None, reducer: Reducer) -> Node:
-    """As in the built-ins, 'mean' divides by the number of kept elements, and not by their weights."""
-    weight = convert_constant_weight(weight, terms, valid_mask)
-    return reducer.reduce_terms(terms if weight is None else F.multiply_no_nan(weight, terms), None, valid_mask)
+def apply_weight(terms: Node, weight: Node | None) -> Node:
+    return terms if weight is None else F.multiply_no_nan(weight, terms)
+
+
+@define_composite
+def compute_bce_with_logits_terms(x: Node, y: Node, weight: Node | None, pos_weight: Node | None) -> Node:
+    """Both weights must be constants for differentiation."""
+    entropy = compute_binary_entropy(x, y, pos_weight)
+    terms = attach_derivatives(entropy.value, (x, entropy.logit_derivative), (y, entropy.label_derivative))
+    return apply_weight(terms, weight)
 
 
 def compute_bce_with_logits(
@@ -84,9 +91,7 @@ def compute_bce_with_logits(
 ) -> Node:
     x, y, valid_mask = convert_operands(logits, labels, mask)
     pos_weight = convert_constant_weight(pos_weight, x, valid_mask, "pos_weight")
-    entropy = compute_binary_entropy(x, y, pos_weight)
-    derivatives = [(x, entropy.logit_derivative), (y, entropy.label_derivative)]
-    if pos_weight is not None:
-        derivatives.append((pos_weight, F.create_constant(0, x.dtype)))
-    result = reduce_binary_terms(attach_derivatives(entropy.value, *derivatives), weight, valid_mask, reducer)
+    terms = compute_bce_with_logits_terms(x, y, convert_constant_weight(weight, x, valid_mask), pos_weight)
+    # As in the built-ins, 'mean' divides by the number of kept elements, and not by their weights.
+    result = reducer.reduce_terms(terms, None, valid_mask)
     return reducer.finalize_result(result, x.shape, inputs.get_result_dtype(logits, labels))

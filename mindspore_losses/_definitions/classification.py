@@ -94,14 +94,10 @@ def get_softmax_cross_entropy_options(*, reducer: Reducer, device: str, sparse: 
     }
 
 
-def _compute_softmax_cross_entropy(
-    logits: Node, labels: Node, *, compute_terms: TermFunction = compute_cross_entropy_terms, **options: Any
-) -> Node:
+def _compute_softmax_cross_entropy(logits: Node, labels: Node, **options: Any) -> Node:
     # As in the built-in, dense labels are constants: a teacher's probabilities need no `stop_gradient`.
     labels = labels if options.get("sparse") else F.stop_gradient(labels)
-    return compute_class_loss(
-        logits, labels, compute_terms=compute_terms, **get_softmax_cross_entropy_options(**options)
-    )
+    return compute_class_loss(logits, labels, **get_softmax_cross_entropy_options(**options))
 
 
 _INDEX_OPTIONS = (*COMMON_OPTIONS, IGNORE_INDEX, LABEL_SMOOTHING, CLASS_AXIS_OPTION)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._compiler import functions as F
+from .._compiler.composites import define_composite
 from .._compiler.decompositions import get_min_normal
 from .._compiler.ir import Node
 from . import inputs
-from .binary import attach_derivatives, compute_binary_entropy, convert_operands, find_mask_warnings
+from .binary import BinaryEntropy, attach_derivatives, compute_binary_entropy, convert_operands, find_mask_warnings
 from .classification import (
     CLASS_AXIS_OPTION,
     COMMON_OPTIONS,
@@ -20,7 +21,7 @@ from .classification import (
 )
 from .options import Option, create_float_option, validate_float
 from .reducer import Reducer
-from .softmax import Targets, TermFunction, compute_cross_entropy_terms, compute_softmax_parts, sum_classes
+from .softmax import Targets, compute_cross_entropy_terms, compute_softmax_parts, sum_classes
 from .spec import LossSpec
 
 
@@ -45,6 +46,23 @@ def _multiply_entropy(modulation: Node, entropy: Node) -> Node:
     return F.select(F.equal(entropy, np.inf), F.stop_gradient(modulation), modulation) * entropy
 
 
+def modulate_binary_entropy(x: Node, y: Node, gamma: F.Operand, entropy: BinaryEntropy) -> Node:
+    p, complement = entropy.probability, entropy.complement
+    modulation, modulation_derivative = _compute_modulation(y * complement + (1 - y) * p, gamma)
+    logit_factor = modulation_derivative * (p * complement) * (1 - 2 * y)
+    label_factor = modulation_derivative * (complement - p)
+    return attach_derivatives(
+        _multiply_entropy(modulation, entropy.value),
+        (x, modulation * entropy.logit_derivative + F.multiply_no_nan(logit_factor, entropy.value)),
+        (y, F.multiply_no_nan(modulation, entropy.label_derivative) + F.multiply_no_nan(label_factor, entropy.value)),
+    )
+
+
+@define_composite
+def compute_sigmoid_focal_terms(x: Node, y: Node, gamma: F.Operand) -> Node:
+    return modulate_binary_entropy(x, y, gamma, compute_binary_entropy(x, y))
+
+
 def _compute_sigmoid_focal(
     logits: Node,
     labels: Node,
@@ -56,16 +74,7 @@ def _compute_sigmoid_focal(
     gamma: F.Operand,
 ) -> Node:
     x, y, valid_mask = convert_operands(logits, labels, mask)
-    entropy = compute_binary_entropy(x, y)
-    p, complement = entropy.probability, entropy.complement
-    modulation, modulation_derivative = _compute_modulation(y * complement + (1 - y) * p, gamma)
-    logit_factor = modulation_derivative * (p * complement) * (1 - 2 * y)
-    label_factor = modulation_derivative * (complement - p)
-    terms = attach_derivatives(
-        _multiply_entropy(modulation, entropy.value),
-        (x, modulation * entropy.logit_derivative + F.multiply_no_nan(logit_factor, entropy.value)),
-        (y, F.multiply_no_nan(modulation, entropy.label_derivative) + F.multiply_no_nan(label_factor, entropy.value)),
-    )
+    terms = compute_sigmoid_focal_terms(x, y, gamma)
     if alpha is not None:
         terms = (alpha * y + (1 - alpha) * (1 - y)) * terms
     weight = inputs.convert_weight(weight, x, valid_mask)
@@ -79,24 +88,19 @@ def _modulate_entropy(negative_log_probs: Node, gamma: F.Operand) -> Node:
     return F.with_derivative(_multiply_entropy(modulation, negative_log_probs), negative_log_probs, derivative)
 
 
-def _compute_softmax_focal_terms(
-    logits: Node, targets: Targets, valid_mask: Node | None, gamma: F.Operand, compute_entropy: TermFunction
-) -> Node:
+def _compute_softmax_focal_terms(logits: Node, targets: Targets, valid_mask: Node | None, gamma: F.Operand) -> Node:
     if gamma == 0:
-        return compute_entropy(logits, targets, valid_mask)
+        return compute_cross_entropy_terms(logits, targets, valid_mask)
     if F.is_constant(targets.dense, 0):
         unweighted = targets._replace(sparse=F.create_constant(1, logits.dtype))
-        entropy = compute_entropy(logits, unweighted, valid_mask)
+        entropy = compute_cross_entropy_terms(logits, unweighted, valid_mask)
         return F.multiply_no_nan(targets.sparse, _modulate_entropy(entropy, gamma))
     parts = compute_softmax_parts(logits, valid_mask)
     return sum_classes(F.multiply_no_nan(targets.dense, _modulate_entropy(F.log(parts.total) - parts.shifted, gamma)))
 
 
-def _compute_softmax_focal(
-    *nodes: Any, gamma: F.Operand, compute_terms: TermFunction = compute_cross_entropy_terms, **options: Any
-) -> Node:
-    modulated = partial(_compute_softmax_focal_terms, gamma=gamma, compute_entropy=compute_terms)
-    return compute_class_loss(*nodes, compute_terms=modulated, **options)
+def _compute_softmax_focal(*nodes: Any, gamma: F.Operand, **options: Any) -> Node:
+    return compute_class_loss(*nodes, compute_terms=partial(_compute_softmax_focal_terms, gamma=gamma), **options)
 
 
 def _validate_alpha(name: str, value: Any) -> float | None:

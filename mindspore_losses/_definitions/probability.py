@@ -1,11 +1,12 @@
 """Losses on probabilities and log-probabilities."""
 
 from .._compiler import functions as F
+from .._compiler.composites import define_composite
 from .._compiler.decompositions import get_max_finite
 from .._compiler.ir import Node
 from .._compiler.shapes import DYNAMIC_RANK
 from . import inputs
-from .binary import attach_derivatives, convert_operands, find_mask_warnings, reduce_binary_terms
+from .binary import apply_weight, attach_derivatives, convert_constant_weight, convert_operands, find_mask_warnings
 from .classification import COMMON_OPTIONS, INPUTS
 from .options import ACROSS_RANKS, DTYPE, Option, create_choice_option, validate_bool
 from .reducer import Reducer, divide_or_zero
@@ -16,8 +17,9 @@ _MIN_LOG = -100
 _MIN_VARIANCE = 1e-12
 
 
-def _compute_bce(logits: Node, labels: Node, weight: Node | None, mask: Node | None, *, reducer: Reducer) -> Node:
-    p, y, valid_mask = convert_operands(logits, labels, mask)
+@define_composite
+def compute_bce_terms(p: Node, y: Node, weight: Node | None) -> Node:
+    """`weight` must be a constant for differentiation."""
     variance = p * (1 - p)
     derivative = (p - y) / F.maximum(_MIN_VARIANCE, variance)
     # Where the bound applies, MindSpore's own differentiation must give `derivative` too. The logs then pass no
@@ -29,8 +31,13 @@ def _compute_bce(logits: Node, labels: Node, weight: Node | None, mask: Node | N
     # 1 - p is 0 or at least 2⁻⁵³, so only 0 needs the clamp.
     log_complement = F.log1p(is_one - detached) + _MIN_LOG * is_one
     terms = (y - 1) * log_complement - y * log_p + F.stop_gradient(derivative) * (p - detached)
-    terms = attach_derivatives(terms, (p, derivative), (y, log_complement - log_p))
-    result = reduce_binary_terms(terms, weight, valid_mask, reducer)
+    return apply_weight(attach_derivatives(terms, (p, derivative), (y, log_complement - log_p)), weight)
+
+
+def _compute_bce(logits: Node, labels: Node, weight: Node | None, mask: Node | None, *, reducer: Reducer) -> Node:
+    p, y, valid_mask = convert_operands(logits, labels, mask)
+    terms = compute_bce_terms(p, y, convert_constant_weight(weight, p, valid_mask))
+    result = reducer.reduce_terms(terms, None, valid_mask)
     return reducer.finalize_result(result, p.shape, inputs.get_result_dtype(logits, labels))
 
 
@@ -44,18 +51,23 @@ def _count_kept_samples(terms: Node, valid_mask: Node | None, reducer: Reducer) 
     return reducer.compute_denominator(kept_counts, None, None if valid_mask is None else kept_counts > 0)
 
 
+@define_composite
+def compute_kl_terms(x: Node, y: Node, log_target: bool) -> Node:
+    """t · (log t - x), and 0 where t <= 0. `y` is t, or with `log_target` its logarithm."""
+    target = F.exp(y) if log_target else F.relu(y)
+    is_zero = target <= 0
+    log_ratio = F.select(is_zero, 0, (y if log_target else F.log(target + F.cast(is_zero, y.dtype))) - x)
+    label_derivative = target * (log_ratio + 1) if log_target else F.select(is_zero, 0, log_ratio + 1)
+    return attach_derivatives(target * log_ratio, (x, -target), (y, label_derivative))
+
+
 def _compute_kl_divergence(
     logits: Node, labels: Node, mask: Node | None, *, reducer: Reducer, log_target: bool = False
 ) -> Node:
     x, y, valid_mask = convert_operands(logits, labels, mask)
     if log_target:
         y = y if valid_mask is None else F.select(valid_mask, y, -get_max_finite(y.dtype))
-    target = F.exp(y) if log_target else F.relu(y)
-    # The built-in also skips a negative target.
-    is_zero = target <= 0
-    log_ratio = F.select(is_zero, 0, (y if log_target else F.log(target + F.cast(is_zero, y.dtype))) - x)
-    label_derivative = target * (log_ratio + 1) if log_target else F.select(is_zero, 0, log_ratio + 1)
-    terms = attach_derivatives(target * log_ratio, (x, -target), (y, label_derivative))
+    terms = compute_kl_terms(x, y, log_target)
     if reducer.reduction == "batchmean":
         result = divide_or_zero(F.reduce_sum(terms, None), _count_kept_samples(terms, valid_mask, reducer))
     else:

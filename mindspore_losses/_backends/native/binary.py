@@ -81,7 +81,10 @@ def _compute_portable_bce_gradient(
 
 def lower_bce_with_logits(call: LossCall) -> Node | str:
     target = call.target
-    terms, (x, y, *pos_weight), derivatives = _find_terms(call)
+    terms, (x, y), derivatives = _find_terms(call)
+    valid_mask = inputs.convert_mask(call.operands[-1], x.shape)
+    pos_weight = [] if call.operands[3] is None else [convert_constant_weight(call.operands[3], x, valid_mask)]
+    derivatives += [F.create_constant(0, x.dtype)] * len(pos_weight)
     if not x.shape or any(not operand.shape for operand in pos_weight):
         return "the kernel needs inputs with at least one axis"
     # The sum of the CPU's kernel loses digits, and only Ascend has a backward kernel.
