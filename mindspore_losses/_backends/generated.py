@@ -104,6 +104,9 @@ class GeneratedBackend:
 
     def is_fusable(self, node: Node) -> bool:
         is_supported = node.op in self._generator.SUPPORTED_OPS or OP_INFOS[node.op].decompose is not None
+        if node.op in (Op.SIN, Op.COS) and node.dtype == "float64":
+            # The generated argument reduction is exact only up to float32.
+            return False
         is_real = all(x.dtype not in COMPLEX_DTYPES for x in (node, *node.inputs))
         return is_supported and is_real and is_static(node.shape) and node.size > 0
 

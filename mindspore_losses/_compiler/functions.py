@@ -121,6 +121,10 @@ sqrt = partial(apply_elementwise, Op.SQRT)
 square = partial(apply_elementwise, Op.SQUARE)
 exp = partial(apply_elementwise, Op.EXP)
 log = partial(apply_elementwise, Op.LOG)
+sin = partial(apply_elementwise, Op.SIN)
+cos = partial(apply_elementwise, Op.COS)
+atan = partial(apply_elementwise, Op.ATAN)
+floor = partial(apply_elementwise, Op.FLOOR)
 sign = partial(apply_elementwise, Op.SIGN)
 equal = partial(apply_elementwise, Op.EQUAL)
 not_equal = partial(apply_elementwise, Op.NOT_EQUAL)
@@ -237,6 +241,39 @@ def pad_axis(x: Node, axis: int, before: int, after: int) -> Node:
     return Node(Op.PAD, (x,), _grow_axis(x.shape, axis, before + after), x.dtype, (axis, before, after))
 
 
+def transpose(x: Node, axes: Sequence[int]) -> Node:
+    """Permute the axes of a node whose rank is known."""
+    rank = len(x.shape)
+    axes = tuple(axis % rank - rank for axis in axes)
+    if x.op is Op.TRANSPOSE:
+        return transpose(x.inputs[0], [x.attributes[axis] for axis in axes])
+    shape, moved_axes = tuple(x.shape[axis] for axis in axes), [axis for axis in axes if x.shape[axis] != 1]
+    if moved_axes == sorted(moved_axes) and (is_static(shape) or shape == x.shape):
+        return reshape(x, shape)
+    return Node(Op.TRANSPOSE, (x,), shape, x.dtype, axes)
+
+
+def join(parts: Sequence[Node], axis: int) -> Node:
+    """Concatenate nodes of one dtype and rank along the negative `axis`, on which their sizes are static."""
+    if len(parts) == 1:
+        return parts[0]
+    first, second = join(parts[: len(parts) // 2], axis), join(parts[len(parts) // 2 :], axis)
+    shape = resize_axis(first.shape, axis, first.shape[axis] + second.shape[axis])
+    return Node(Op.JOIN, (first, second), shape, first.dtype, axis)
+
+
+def get_joined_parts(node: Node) -> list[Node]:
+    """The inputs of a JOIN, with nested JOINs on the same axis flattened."""
+    parts, stack = [], [node]
+    while stack:
+        x = stack.pop()
+        if x.op is Op.JOIN and x.attributes == node.attributes:
+            stack += reversed(x.inputs)
+        else:
+            parts.append(x)
+    return parts
+
+
 def correlate(x: Node, axis: int, taps: tuple[float, ...], padding: int = 0) -> Node:
     """result[i] = Σ taps[k] · x[i + k - padding] along `axis`, where x is 0 outside its bounds."""
     shape = _grow_axis(x.shape, axis, 2 * padding + 1 - len(taps))
@@ -274,6 +311,10 @@ reduce_mean = partial(apply_reduction, Op.MEAN)
 reduce_max = partial(apply_reduction, Op.MAX)
 # The L2 norm, which overflows only if its result does. Its gradient is 0 at 0.
 reduce_norm = partial(apply_reduction, Op.NORM)
+
+
+def reduce_min(x: Node, axes: Axes) -> Node:
+    return -reduce_max(-x, axes)
 
 
 def sum_to_shape(x: Node, shape: Shape) -> Node:

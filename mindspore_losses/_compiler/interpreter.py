@@ -32,6 +32,10 @@ def _evaluate_node(node: Node, *args: Array) -> Any:
             return args[0] + args[1]
         case Op.CONCAT, _:
             return np.concatenate(args)
+        case Op.JOIN, axis:
+            return np.concatenate(args, axis)
+        case Op.TRANSPOSE, axes:
+            return args[0].transpose(axes)
         case Op.RESHAPE, _:
             return args[0].reshape(node.shape)
         case Op.BROADCAST, _:

@@ -37,6 +37,10 @@ class Op(Enum):
     SQRT = auto()
     EXP = auto()
     LOG = auto()
+    SIN = auto()
+    COS = auto()
+    ATAN = auto()
+    FLOOR = auto()
     # Where either operand is NaN, these two may give the second operand.
     MAXIMUM = auto()
     MINIMUM = auto()
@@ -54,6 +58,8 @@ class Op(Enum):
     BROADCAST = auto()
     SLICE = auto()  # (axis, start, size). On a dynamic dimension, the size is minus the number of elements removed.
     PAD = auto()  # (axis, before, after), with zeros.
+    TRANSPOSE = auto()  # For each axis of the result, the axis of the input.
+    JOIN = auto()  # The axis along which the two inputs are concatenated.
     SUM = auto()  # The axes, which keep size 1; or None for all elements and the shape (1,).
     MEAN = auto()
     MAX = auto()
@@ -74,7 +80,7 @@ class Op(Enum):
     SCATTER = auto()
     # Ops that always run as MindSpore ops.
     MATMUL = auto()  # (transpose the first, transpose the second).
-    CONCAT = auto()  # Along the first axis.
+    CONCAT = auto()  # Along the first axis. Unlike JOIN, it never fuses its inputs into one kernel.
     ACCUMULATE = auto()  # ADD, which may overwrite its first input. Nothing else may read that input.
     DEPEND = auto()  # The first input, which is read only after the second has been computed.
     ALL_REDUCE = auto()

@@ -44,7 +44,8 @@ _INSTRUCTION_COSTS: dict[Op | LoopOp, int] = {
     **dict.fromkeys((LoopOp.LOAD, LoopOp.INDEX, LoopOp.CONSTANT, LoopOp.IMMEDIATE), 0),
     **dict.fromkeys((Op.DIV, Op.SQRT), HIGH_COST),
     **dict.fromkeys((LoopOp.EXP_NONPOSITIVE, LoopOp.LOG1P_UNIT, LoopOp.CORRELATE), 12),
-    **dict.fromkeys((Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, LoopOp.GATHER), 24),
+    **dict.fromkeys((Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.ATAN, LoopOp.GATHER), 24),
+    **dict.fromkeys((Op.SIN, Op.COS), 32),
 }
 
 

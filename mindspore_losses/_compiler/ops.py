@@ -63,6 +63,10 @@ def _compute_slice_vjp(gradient: Node, node: Node, x: Node) -> Node:
     return F.pad_axis(gradient, axis, start, x.shape[axis] - start - size)
 
 
+def _compute_transpose_vjp(gradient: Node, node: Node, x: Node) -> Node:
+    return F.transpose(gradient, sorted(range(len(x.shape)), key=node.attributes.__getitem__))
+
+
 def _compute_correlate_vjp(gradient: Node, node: Node, x: Node) -> Node:
     axis, taps, padding = node.attributes
     return F.correlate(gradient, axis, taps[::-1], len(taps) - 1 - padding)
@@ -106,6 +110,10 @@ OP_INFOS: dict[Op, OpInfo] = {
     Op.SQRT: _elementwise(lambda g, y, x: (0.5 * g) / y),
     Op.EXP: _elementwise(lambda g, y, x: g * y),
     Op.LOG: _elementwise(lambda g, y, x: g / x),
+    Op.SIN: _elementwise(lambda g, y, x: g * F.cos(x)),
+    Op.COS: _elementwise(lambda g, y, x: -g * F.sin(x)),
+    Op.ATAN: _elementwise(lambda g, y, x: g / (1 + F.square(x))),
+    Op.FLOOR: _elementwise(None),
     Op.MAXIMUM: _elementwise(
         lambda g, y, a, b: _split_tie_gradient(g, a < b, a, b), lambda g, y, a, b: _split_tie_gradient(g, b < a, a, b)
     ),
@@ -122,6 +130,15 @@ OP_INFOS: dict[Op, OpInfo] = {
     Op.BROADCAST: OpInfo(Category.LAYOUT, 1, (_identity,)),
     Op.SLICE: OpInfo(Category.LAYOUT, 1, (_compute_slice_vjp,)),
     Op.PAD: OpInfo(Category.LAYOUT, 1, (lambda g, y, x: F.crop_axis(g, *y.attributes),)),
+    Op.TRANSPOSE: OpInfo(Category.LAYOUT, 1, (_compute_transpose_vjp,)),
+    Op.JOIN: OpInfo(
+        Category.LAYOUT,
+        2,
+        (
+            lambda g, y, a, b: F.crop_axis(g, y.attributes, 0, b.shape[y.attributes]),
+            lambda g, y, a, b: F.crop_axis(g, y.attributes, a.shape[y.attributes], 0),
+        ),
+    ),
     Op.SUM: OpInfo(Category.REDUCTION, 1, (_broadcast_gradient,)),
     Op.MEAN: OpInfo(Category.REDUCTION, 1, (_broadcast_gradient,)),
     Op.MAX: OpInfo(Category.REDUCTION, 1, (_compute_max_vjp,)),

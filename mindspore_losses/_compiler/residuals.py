@@ -16,7 +16,8 @@ _MIN_PACKED_SIGN_COUNT = 1 << 17
 # Costs of a byte. A residual is written and read, and takes memory; an input that may be read again is only read.
 _RESIDUAL_COST, _INPUT_COST, _COPIED_INPUT_COST = 5, 2, 6
 _UNSAVEABLE_COST = 1 << 62
-_VIEW_OPS = (Op.RESHAPE, Op.SLICE, Op.BROADCAST, Op.DEPEND, Op.STOP_GRADIENT)
+_STRIDED_OPS = (Op.SLICE, Op.PAD, Op.TRANSPOSE, Op.JOIN, Op.CORRELATE)
+_VIEW_OPS = (Op.RESHAPE, Op.SLICE, Op.TRANSPOSE, Op.BROADCAST, Op.DEPEND, Op.STOP_GRADIENT)
 
 
 class ResidualPolicy(NamedTuple):
@@ -68,7 +69,7 @@ def _pack_signs(node: Node, nodes: Sequence[Node]) -> Node:
     if node.op is not Op.SIGN or node.size < _MIN_PACKED_SIGN_COUNT:
         return node
     # Packed signs need a flat loop.
-    is_flat = all(x.size in (1, node.size) and x.op not in (Op.SLICE, Op.PAD, Op.CORRELATE) for x in nodes)
+    is_flat = all(x.size in (1, node.size) and x.op not in _STRIDED_OPS for x in nodes)
     return F.cast(node, PACKED_SIGN if is_flat else "int8")
 
 

@@ -26,6 +26,8 @@ EXPRESSIONS = {
     "SELECT": F.select(X > Y, X * X, Y),
     "SLICE": F.slice_axis(X, -2, 1, 3),
     "PAD": F.pad_axis(X, -1, 1, 2),
+    "TRANSPOSE": F.transpose(X, (1, 2, 0)),
+    "JOIN": F.join([X * Y, F.slice_axis(X, -2, 1, 3), X], -2),
     "CORRELATE": F.correlate(X, -2, (1.0, 2.0, 5.0), 1),
     "GATHER": F.gather(X, LABELS, ""),
     "SCATTER": F.scatter(F.slice_axis(X, -2, 0, 1), LABELS, X.shape),

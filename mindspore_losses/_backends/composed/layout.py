@@ -115,6 +115,15 @@ def lower_pad(node: Node, target: Target) -> Node:
     return call_like(node, get_primitive(ops.Pad, paddings), _get_viewed_input(node, target))
 
 
+def lower_transpose(node: Node, target: Target) -> Node:
+    axes = F.create_literal(tuple(axis % len(node.shape) for axis in node.attributes))
+    return call_like(node, get_primitive(ops.Transpose), _get_viewed_input(node, target), axes)
+
+
+def lower_join(node: Node, target: Target) -> Node:
+    return call_like(node, concatenate, F.create_literal(node.attributes), *F.get_joined_parts(node))
+
+
 def _create_class_indices(table: Tensor) -> Tensor:
     return ops.reshape(ops.range(0, ops.shape(table)[1], 1), (-1, 1))
 

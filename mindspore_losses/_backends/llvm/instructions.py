@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..._compiler.ir import Op
 from ..._compiler.loop_ir import LoopOp
-from . import transcendental
+from . import transcendental, trigonometry
 from .values import HALF_DTYPES, Value, select
 
 Emitters = Mapping[Op | LoopOp, Callable[..., Value]]
@@ -36,6 +36,10 @@ EMITTERS: Emitters = {
     Op.EXPM1: transcendental.emit_expm1,
     Op.LOG: transcendental.emit_log,
     Op.LOG1P: transcendental.emit_log1p,
+    Op.SIN: trigonometry.emit_sin,
+    Op.COS: trigonometry.emit_cos,
+    Op.ATAN: trigonometry.emit_atan,
+    Op.FLOOR: lambda x: x.call_intrinsic("floor"),
     Op.MAXIMUM: lambda a, b: select(a > b, a, b),
     Op.MINIMUM: lambda a, b: select(a < b, a, b),
     Op.LESS: operator.lt,

@@ -42,7 +42,7 @@ _LOG2_HIGH = 355 / 512
 _LOG2_LOW = -2.1219444005469058277e-4
 
 
-def _evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.to_value(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.multiply_add(x, coefficient)
@@ -67,7 +67,7 @@ def emit_exp(x: Value) -> Value:
     # Two factors reach the subnormal numbers and infinity, which one could not.
     half = exponent >> 1
     first, second = ((part << form.fraction_bits).bitcast(x.dtype) for part in (half, exponent - half))
-    return _evaluate_polynomial(r, form.exp) * first * second
+    return evaluate_polynomial(r, form.exp) * first * second
 
 
 def emit_exp_nonpositive(x: Value) -> Value:
@@ -75,7 +75,7 @@ def emit_exp_nonpositive(x: Value) -> Value:
     # At this bound the biased exponent is 0, and so is the result.
     low = -form.exponent_bias * math.log(2)
     r, exponent = _reduce_argument(select(x < low, low, x), form.exponent_bias)
-    return _evaluate_polynomial(r, form.short_exp) * (exponent << form.fraction_bits).bitcast(x.dtype)
+    return evaluate_polynomial(r, form.short_exp) * (exponent << form.fraction_bits).bitcast(x.dtype)
 
 
 def emit_expm1(x: Value) -> Value:
@@ -86,7 +86,7 @@ def emit_expm1(x: Value) -> Value:
     x = select(x < low, low, x)
     r, exponent = _reduce_argument(select(x > high, high, x), form.exponent_bias - 1)
     half_scale = (exponent << form.fraction_bits).bitcast(x.dtype)
-    return (r * _evaluate_polynomial(r, form.exp[1:])).multiply_add(half_scale, half_scale - 0.5) * 2
+    return (r * evaluate_polynomial(r, form.exp[1:])).multiply_add(half_scale, half_scale - 0.5) * 2
 
 
 def emit_log(x: Value) -> Value:
@@ -98,14 +98,14 @@ def emit_log(x: Value) -> Value:
     m = (bits - (exponent << form.fraction_bits)).bitcast(x.dtype)
     n = exponent.cast("int32").cast(x.dtype) - select(is_subnormal, x.to_value(form.fraction_bits), 0)
     s = (m - 1) / (m + 1)
-    series = s * _evaluate_polynomial(s * s, form.atanh)
+    series = s * evaluate_polynomial(s * s, form.atanh)
     result = select(x < math.inf, n.multiply_add(_LOG2_HIGH, n.multiply_add(_LOG2_LOW, series)), x)
     return select(x.compare("==", 0), -math.inf, select(x < 0, math.nan, result))
 
 
 def emit_log1p_unit(x: Value) -> Value:
     s = x / (x + 2)
-    return s * _evaluate_polynomial(s * s, _FORMATS[x.dtype].wide_atanh)
+    return s * evaluate_polynomial(s * s, _FORMATS[x.dtype].wide_atanh)
 
 
 def emit_log1p(x: Value) -> Value:

@@ -193,6 +193,11 @@ class Value:
         mask = ir.Constant(ir.VectorType(INT32, len(indices)), list(indices))
         return self._wrap_value(self.builder.shuffle_vector(self.value, (other or self).value, mask))
 
+    def reduce_any(self) -> Value:
+        """Whether any lane of a vector of bools is true."""
+        bits = self.builder.bitcast(self.value, ir.IntType(self.width))
+        return self._wrap_value(self.builder.icmp_unsigned("!=", bits, bits.type(0)))
+
     def get_lane(self, index: int) -> Value:
         return self if self.width == 1 else self._wrap_value(self.builder.extract_element(self.value, INT32(index)))
 

@@ -5,6 +5,7 @@ Shapes here have no leading 1s, so equal shapes broadcast alike. Broadcasting is
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -52,7 +53,8 @@ class View(NamedTuple):
 
     @property
     def is_whole_buffer(self) -> bool:
-        return prod(self.shape) == prod(self.buffer.shape)
+        """Whether the view has all of the buffer's elements, in the buffer's order."""
+        return prod(self.shape) == prod(self.buffer.shape) and self.strides == compute_strides(self.shape)
 
     def slice_axis(self, axis: int, start: int, size: int) -> View:
         if -axis > len(self.shape):
@@ -62,6 +64,11 @@ class View(NamedTuple):
         shape[axis], strides[axis] = size, strides[axis] if size > 1 else 0
         stripped = strip_shape(tuple(shape))
         return self._replace(shape=stripped, strides=tuple(strides[len(shape) - len(stripped) :]), offset=offset)
+
+    def transpose(self, axes: tuple[int, ...]) -> View:
+        shape = strip_shape(tuple(get_dimension(self.shape, axis) for axis in axes))
+        strides = tuple(self.strides[axis] if -axis <= len(self.shape) else 0 for axis in axes)
+        return View(self.buffer, shape, strides[len(axes) - len(shape) :], self.offset, False)
 
     def move_axes(self, source: Shape, destination: Shape) -> View:
         """This view, which broadcasts to `source`, after a reshape that only adds and removes axes of size 1."""
@@ -118,6 +125,20 @@ class Expression:
             all(x.is_reshapable and x.shape in (shape, ()) for x in arguments)
             and (op is LoopOp.LOAD and view.is_whole_buffer if view else op is not LoopOp.INDEX)
         )
+
+
+def traverse_expression(root: Expression, is_leaf: Callable[[Expression], bool]) -> Iterator[Expression]:
+    """The distinct subexpressions of `root`, each after its arguments. Those of a leaf are not visited."""
+    seen, stack = set(), [(root, False)]
+    while stack:
+        expression, is_expanded = stack.pop()
+        if is_expanded:
+            yield expression
+        elif expression not in seen:
+            seen.add(expression)
+            stack.append((expression, True))
+            if not is_leaf(expression):
+                stack += [(x, False) for x in reversed(expression.arguments)]
 
 
 class ExpressionPool:

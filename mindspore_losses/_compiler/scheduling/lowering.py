@@ -1,10 +1,11 @@
 """Lowers a graph to tasks. Elementwise ops are inlined, and layout ops become views of buffers."""
 
-from functools import cache
+from collections.abc import Callable
 from math import inf, prod
 from typing import NamedTuple
 
 from ..dtypes import PACKED_SIGN
+from ..functions import get_joined_parts
 from ..ir import CLASS_AXIS, Graph, Node, Op, sort_topologically
 from ..loop_ir import HIGH_COST, Buffer, LoopOp
 from ..shapes import Shape, resize_axis
@@ -17,11 +18,14 @@ from .expressions import (
     get_dimension,
     have_same_long_axes,
     strip_shape,
+    traverse_expression,
 )
 
 # A broadcast operand of lower cost than HIGH_COST is precomputed from this cost and this number of repeats up.
 _MIN_HOISTED_COST = 3
 _MIN_HOISTED_REPEATS = 8
+# The nested selections that are searched for a proof that an exponent is not positive.
+_MAX_PROOF_DEPTH = 6
 _MAX_INT32 = 2**31 - 1
 
 
@@ -72,8 +76,13 @@ class Lowering:
             buffer = Buffer(strip_shape(node.shape), node.dtype, index)
             self._lowered[node] = _Lowered(self._load(create_view(buffer)), buffer.shape)
         self._order = sort_topologically(graph.outputs, self._lowered)
+        # A JOIN that only another JOIN on its axis reads is written as a part of that one.
+        needed = set(graph.outputs)
+        for node in reversed(self._order):
+            if node in needed:
+                needed.update(get_joined_parts(node) if node.op is Op.JOIN else node.inputs)
         for node in self._order:
-            if node not in self._lowered:
+            if node not in self._lowered and node in needed:
                 self._lowered[node] = self._lower_node(node, strip_shape(node.shape))
         for index, node in enumerate(graph.outputs, len(graph.inputs)):
             self._assign_output(node, index)
@@ -119,16 +128,17 @@ class Lowering:
         if not is_contiguous and (expression.has_index or not have_same_long_axes(lowered.shape, shape)):
             expression, is_contiguous = self._load(self._store_temporary(*lowered)), True
 
-        @cache
-        def visit(x: Expression) -> Expression:
-            if not x.shape:
-                return x
-            view = x.view
-            if view:
-                view = create_view(view.buffer, shape) if is_contiguous else view.move_axes(lowered.shape, shape)
-            return self._create(x.op, x.dtype, *map(visit, x.arguments), view=view, attribute=x.attribute)
+        if is_contiguous:
+            return self._replace_views(expression, lambda view: create_view(view.buffer, shape))
+        return self._replace_views(expression, lambda view: view.move_axes(lowered.shape, shape))
 
-        return visit(expression)
+    def _replace_views(self, root: Expression, replace: Callable[[View], View]) -> Expression:
+        copies: dict[Expression, Expression] = {}
+        for x in traverse_expression(root, lambda x: not x.shape):
+            if x.shape:
+                arguments, view = (copies.get(item, item) for item in x.arguments), x.view and replace(x.view)
+                copies[x] = self._create(x.op, x.dtype, *arguments, view=view, attribute=x.attribute)
+        return copies.get(root, root)
 
     def _get_expression(self, node: Node) -> Expression:
         """The node's expression in the node's own shape."""
@@ -160,6 +170,10 @@ class Lowering:
             expression = self._load(self._get_view(node.inputs[0]).slice_axis(*node.attributes))
         elif op is Op.PAD:
             expression = self._load(self._pad(node))
+        elif op is Op.TRANSPOSE:
+            expression = self._lower_transpose(node)
+        elif op is Op.JOIN:
+            expression = self._lower_join(node, shape)
         elif op is Op.CORRELATE:
             expression = self._lower_correlate(node)
         elif op is Op.GATHER:
@@ -204,6 +218,21 @@ class Lowering:
                     self._add_task(Task(target.shape, expression, target))
         return self._padded[source, axis].slice_axis(axis, max_before - before, before + size + after)
 
+    def _lower_transpose(self, node: Node) -> Expression:
+        expression = self._get_expression(node.inputs[0])
+        if expression.has_index:
+            expression = self._load(self._materialize(expression, expression.shape))
+        return self._replace_views(expression, lambda view: view.transpose(node.attributes))
+
+    def _lower_join(self, node: Node, shape: Shape) -> Expression:
+        view, axis, start = create_view(Buffer(shape, node.dtype)), node.attributes, 0
+        parts = get_joined_parts(node)
+        for part, expression in zip(parts, [self._get_expression(x) for x in parts], strict=True):
+            target = view.slice_axis(axis, start, part.shape[axis])
+            self._add_task(Task(target.shape, expression, target))
+            start += part.shape[axis]
+        return self._load(view)
+
     def _lower_correlate(self, node: Node) -> Expression:
         axis, taps, _ = node.attributes
         view = self._pad(node)
@@ -224,19 +253,23 @@ class Lowering:
             attribute = (class_count, class_stride, error_index)
             return self._create(LoopOp.GATHER, view.buffer.dtype, labels, view=first_class, attribute=attribute)
 
-        @cache
-        def visit(x: Expression) -> Expression:
-            # Gathering before elementwise ops avoids computing the whole table.
-            if get_dimension(x.shape, CLASS_AXIS) == 1:
-                return x
-            if isinstance(x.op, Op) or (x.arguments and not x.view):
-                return self._create(x.op, x.dtype, *map(visit, x.arguments))
-            return gather_view(self._materialize(x, x.shape))
+        def is_uniform(x: Expression) -> bool:
+            return get_dimension(x.shape, CLASS_AXIS) == 1
+
+        def is_leaf(x: Expression) -> bool:
+            return is_uniform(x) or bool(x.view) or not x.arguments
 
         expression = self._get_expression(table)
-        if get_dimension(expression.shape, CLASS_AXIS) == 1:
+        if is_uniform(expression):
             return gather_view(self._get_view(table))
-        return visit(expression)
+        # Gathering before elementwise ops avoids computing the whole table.
+        gathered: dict[Expression, Expression] = {}
+        for x in traverse_expression(expression, is_leaf):
+            if not is_leaf(x):
+                gathered[x] = self._create(x.op, x.dtype, *(gathered[item] for item in x.arguments))
+            else:
+                gathered[x] = x if is_uniform(x) else gather_view(self._materialize(x, x.shape))
+        return gathered[expression]
 
     def _lower_elementwise(self, node: Node, shape: Shape) -> _Lowered:
         inputs = [self._lowered[x] for x in node.inputs]
@@ -300,20 +333,22 @@ class Lowering:
             return create(LoopOp.LOG1P_UNIT, dtype, x)
         return create(op, dtype, *arguments)
 
-    def _is_nonpositive(self, x: Expression) -> bool:
+    def _is_nonpositive(self, x: Expression, depth: int = 0) -> bool:
         if x.op is Op.NEG:
             return x.arguments[0].op is Op.ABS
         if x.op is Op.SELECT:
-            return all(map(self._is_nonpositive, x.arguments[1:]))
+            return depth < _MAX_PROOF_DEPTH and all(self._is_nonpositive(item, depth + 1) for item in x.arguments[1:])
         return _is_zero(x) or (x.op is Op.SUB and self._is_upper_bound(x.arguments[1], x.arguments[0]))
 
-    def _is_upper_bound(self, bound: Expression, x: Expression) -> bool:
+    def _is_upper_bound(self, bound: Expression, x: Expression, depth: int = 0) -> bool:
+        if depth > _MAX_PROOF_DEPTH:
+            return False
         if bound.op is Op.SELECT:
-            return all(self._is_upper_bound(choice, x) for choice in bound.arguments[1:])
+            return all(self._is_upper_bound(choice, x, depth + 1) for choice in bound.arguments[1:])
         view = bound.view
         if bound.op is LoopOp.LOAD and view and view.preserves_axes and view.is_whole_buffer:
             task = self._producers.get(view.buffer)
             if task and task.reduction:
                 return task.reduction is Op.MAX and task.expression is x
-            return task is not None and self._is_upper_bound(task.expression, x)
+            return task is not None and self._is_upper_bound(task.expression, x, depth + 1)
         return bound.op is LoopOp.CONSTANT and bound.attribute == inf

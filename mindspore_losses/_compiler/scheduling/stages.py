@@ -18,7 +18,7 @@ from ..loop_ir import (
     Store,
     get_instruction_cost,
 )
-from .expressions import Expression, Task, View, create_view
+from .expressions import Expression, Task, View, create_view, traverse_expression
 from .grouping import TaskGroup
 
 _WORD_MASK = 2**64 - 1
@@ -48,7 +48,7 @@ class _StageBuilder:
         self._stores: list[Store] = []
         self._reductions: list[Reduction] = []
         for task in tasks:
-            result = self._visit(task.expression), self._add_view(task.target)
+            result = self._add_expression(task.expression), self._add_view(task.target)
             if task.reduction:
                 self._reductions.append(Reduction(task.reduction, *result))
             else:
@@ -72,22 +72,26 @@ class _StageBuilder:
             self._stores.append(Store(self._indices[expression], self._add_view(view)))
         return self._saved[expression]
 
-    def _visit(self, expression: Expression) -> int:
-        index = self._indices.get(expression)
-        if index is None:
-            instruction = self._create_instruction(expression)
-            index = self._indices[expression] = len(self._instructions)
-            self._instructions.append(instruction)
-        return index
+    def _find_producer(self, expression: Expression) -> "_StageBuilder | None":
+        """The earlier stage that computes a costly value."""
+        is_costly = get_instruction_cost(expression.op) >= HIGH_COST
+        if not is_costly or self._computed_by is None or expression.shape != self._shape:
+            return None
+        producer = self._computed_by.setdefault(expression, self)
+        return None if producer is self else producer
+
+    def _add_expression(self, root: Expression) -> int:
+        for expression in traverse_expression(root, lambda x: x in self._indices or bool(self._find_producer(x))):
+            if expression not in self._indices:
+                self._indices[expression] = len(self._instructions)
+                self._instructions.append(self._create_instruction(expression))
+        return self._indices[root]
 
     def _create_instruction(self, expression: Expression) -> Instruction:
         op, dtype, attribute = expression.op, expression.dtype, expression.attribute
-        is_costly = get_instruction_cost(op) >= HIGH_COST
-        if is_costly and self._computed_by is not None and expression.shape == self._shape:
-            producer = self._computed_by.setdefault(expression, self)
-            if producer is not self:
-                return Instruction(LoopOp.LOAD, dtype, operand=self._add_view(producer.save_expression(expression)))
-        arguments = tuple(map(self._visit, expression.arguments))
+        if producer := self._find_producer(expression):
+            return Instruction(LoopOp.LOAD, dtype, operand=self._add_view(producer.save_expression(expression)))
+        arguments = tuple(self._indices[x] for x in expression.arguments)
         operand = self._add_view(expression.view) if expression.view else -1
         if op is LoopOp.CONSTANT:
             return Instruction(op, dtype, constant=self._add_constants(_encode_constant(attribute, dtype)))

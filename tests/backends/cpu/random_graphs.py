@@ -20,7 +20,7 @@ def _apply_random_op(generator, nodes):
     x = generator.choice(nodes[-3:])
     axis = -generator.randint(1, len(x.shape))
     size = x.shape[axis]
-    match generator.randrange(10):
+    match generator.randrange(13):
         case 0:
             axes = tuple(index for index in range(-len(x.shape), 0) if generator.random() < 0.4) or (axis,)
             return generator.choice([F.reduce_mean, F.reduce_max])(x, axes)
@@ -39,6 +39,13 @@ def _apply_random_op(generator, nodes):
             return F.broadcast_to(F.reduce_mean(x, (axis,)), x.shape)
         case 7:
             return F.sigmoid(x) * F.create_input(f"y{len(nodes)}", _choose_broadcast_shape(generator, x.shape), x.dtype)
+        case 8:
+            return F.transpose(x, generator.sample(range(len(x.shape)), len(x.shape)))
+        case 9:
+            return F.join([F.atan(x), F.slice_axis(x, axis, 0, generator.randint(1, size)), -x], axis)
+        case 10:
+            first, second = (F.slice_axis(x, axis, generator.randrange(size), 1) for _ in range(2))
+            return F.pad_axis(first * second, axis, 0, 1) + F.pad_axis(first, axis, 1, 0)
     y = generator.choice([node for node in nodes if can_broadcast_to(node.shape, x.shape)])
     return generator.choice([x * y, x + 0.5 * y, F.maximum(x, -y)])
 

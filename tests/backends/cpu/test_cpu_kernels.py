@@ -117,6 +117,8 @@ def test_one_kernel_serves_other_sizes_and_constants():
         pytest.param(F.log1p, np.log1p, id="log1p"),
         pytest.param(F.softplus, lambda x: np.logaddexp(0, x), id="softplus"),
         pytest.param(F.sigmoid, lambda x: 1 / (1 + np.exp(-x)), id="sigmoid"),
+        pytest.param(F.atan, np.arctan, id="atan"),
+        pytest.param(F.floor, np.floor, id="floor"),
     ],
 )
 def test_transcendental_functions_over_their_whole_range(function, reference, dtype):
@@ -128,6 +130,24 @@ def test_transcendental_functions_over_their_whole_range(function, reference, dt
         x = np.concatenate([random_bits, *ranges, special]).astype(dtype)
         expected = reference(x.astype(np.float64)).astype(dtype)
     np.testing.assert_allclose(evaluate_function(function, x), expected, rtol=4 * limits.eps, atol=limits.tiny)
+
+
+@pytest.mark.parametrize(("function", "reference"), [(F.sin, np.sin), (F.cos, np.cos)])
+def test_sine_and_cosine_are_accurate_for_every_magnitude(function, reference):
+    random_bits = np.frombuffer(np.random.default_rng(0).bytes(800_000), "float32")
+    with np.errstate(all="ignore"):
+        x = np.concatenate([random_bits, np.arange(-50_000, 50_000) * np.pi / 32, [np.inf]]).astype("float32")
+        expected = reference(x.astype(np.float64))
+    np.testing.assert_allclose(evaluate_function(function, x), expected, rtol=5e-7, atol=1e-15)
+
+
+def test_expression_deeper_than_the_recursion_limit_is_scheduled():
+    x = total = F.create_input("x", (3, 20), "float32")
+    for _ in range(1500):
+        total = total + x
+    graph = Graph((x,), (F.transpose(F.reshape(total, (20, 3)), (1, 0)),))
+    ones = np.ones(x.shape, "float32")
+    assert (run_program(cpu.compile_program(graph), [ones])[0] == 1501).all()
 
 
 def test_exp_is_exact_at_zero_and_negative_infinity():
