@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from .._compiler import functions as F
 from .._compiler.composites import decompose_composites
 from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
-from .._compiler.ir import Graph, Node, Op, sort_topologically
+from .._compiler.ir import Graph, Node, Op
 from .._compiler.shapes import Shape, is_static
 from .._compiler.verifier import verify_graph
 from .._definitions.inputs import get_compute_dtype
@@ -19,6 +19,18 @@ from .target import Target
 InputType = tuple[Shape, str] | None
 # The loss object, whose `formula` method a FORMULA node calls.
 OWNER = F.create_input("owner", (), OBJECT)
+
+
+def _prefix_error_texts(roots: Sequence[Node], prefix: str) -> tuple[Node, ...]:
+    def add_prefix(node: Node) -> Node:
+        if node.op is Op.CHECK_RANGE:
+            low, high, error_text = node.attributes
+            return F.check_range(node.inputs[0], low, high, prefix + error_text)
+        if node.op in (Op.GATHER, Op.FORMULA):
+            return Node(node.op, node.inputs, node.shape, node.dtype, prefix + (node.attributes or ""))
+        return node
+
+    return F.rewrite_nodes(roots, add_prefix)
 
 
 class LossCall:
@@ -71,15 +83,7 @@ class LossCall:
         with attribute_errors_to(caller):
             value = self.spec.formula(*self.operands, reducer=self.reducer, **self.options)
 
-        def name_caller(node: Node) -> Node:
-            return (
-                F.gather(node.inputs[0], node.inputs[1], f"For {caller}, {node.attributes}")
-                if node.op is Op.GATHER
-                else node
-            )
-
-        has_gather = any(node.op is Op.GATHER for node in sort_topologically([value]))
-        graph = Graph(self.inputs, F.rewrite_nodes([value], name_caller) if has_gather else (value,))
+        graph = Graph(self.inputs, _prefix_error_texts([value], f"For {caller}, "))
         verify_graph(graph)
         return graph
 

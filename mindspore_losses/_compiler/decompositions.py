@@ -140,11 +140,19 @@ def decompose_norm_in_float64(node: Node) -> Node:
     return F.cast(F.sqrt(F.reduce_sum(F.square(F.cast(node.inputs[0], "float64")), node.attributes)), node.dtype)
 
 
-def decompose_correlate(node: Node) -> Node:
+def _slice_windows(node: Node) -> list[tuple[float, Node]]:
+    """Each tap, with the elements that it weights."""
     axis, taps, padding = node.attributes
     padded = F.pad_axis(node.inputs[0], axis, padding, padding)
-    last = len(taps) - 1
-    return reduce(add, (tap * F.crop_axis(padded, axis, start, last - start) for start, tap in enumerate(taps)))
+    return [(tap, F.crop_axis(padded, axis, start, len(taps) - 1 - start)) for start, tap in enumerate(taps)]
+
+
+def decompose_correlate(node: Node) -> Node:
+    return reduce(add, (tap * x for tap, x in _slice_windows(node)))
+
+
+def decompose_central_moment(node: Node) -> Node:
+    return reduce(add, (tap * F.square(x - node.inputs[1]) for tap, x in _slice_windows(node)))
 
 
 def decompose_scatter(node: Node) -> Node:

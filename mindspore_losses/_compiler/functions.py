@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import FLOAT_DTYPES, OBJECT
-from .ir import CLASS_AXIS, Node, Op, sort_topologically
+from .ir import CLASS_AXIS, Node, Op, RangeCheck, sort_topologically
 from .numerics import ELEMENTWISE_FUNCTIONS
 from .shapes import DYNAMIC_DIM, DYNAMIC_RANK, Shape, broadcast_shapes, is_static, resize_axis
 
@@ -155,6 +155,11 @@ maximum = partial(_apply_extremum, Op.MAXIMUM)
 minimum = partial(_apply_extremum, Op.MINIMUM)
 
 
+def check_range(x: Node, low: float, high: float, error_text: str) -> Node:
+    """`x`. An element outside [low, high] raises on a CPU, and makes the loss and its gradients NaN elsewhere."""
+    return Node(Op.CHECK_RANGE, (x,), x.shape, x.dtype, RangeCheck(low, high, error_text))
+
+
 def stop_gradient(x: Node) -> Node:
     return x if x.is_host_scalar or x.op is Op.STOP_GRADIENT else Node(Op.STOP_GRADIENT, (x,), x.shape, x.dtype)
 
@@ -278,6 +283,11 @@ def correlate(x: Node, axis: int, taps: tuple[float, ...], padding: int = 0) -> 
     """result[i] = Σ taps[k] · x[i + k - padding] along `axis`, where x is 0 outside its bounds."""
     shape = _grow_axis(x.shape, axis, 2 * padding + 1 - len(taps))
     return Node(Op.CORRELATE, (x,), shape, x.dtype, (axis, taps, padding))
+
+
+def compute_central_moment(x: Node, center: Node, axis: int, taps: tuple[float, ...]) -> Node:
+    """result[i] = Σ taps[k] · (x[i + k] - center[i])² along `axis`."""
+    return Node(Op.CENTRAL_MOMENT, (x, center), center.shape, x.dtype, (axis, taps, 0))
 
 
 def _grow_axis(shape: Shape, axis: int, amount: int) -> Shape:

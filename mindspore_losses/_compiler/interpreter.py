@@ -28,6 +28,8 @@ def _evaluate_node(node: Node, *args: Array) -> Any:
             return np.arange(node.size).reshape(node.shape)
         case Op.CAST | Op.STOP_GRADIENT | Op.DEPEND, _:
             return args[0]
+        case Op.CHECK_RANGE, (low, high, _):
+            return np.where((args[0] < low) | (args[0] > high), np.nan, args[0])
         case Op.ACCUMULATE, _:
             return args[0] + args[1]
         case Op.CONCAT, _:

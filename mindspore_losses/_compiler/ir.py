@@ -51,6 +51,7 @@ class Op(Enum):
     LOGICAL_AND = auto()
     LOGICAL_OR = auto()
     SELECT = auto()
+    CHECK_RANGE = auto()  # A `RangeCheck`. The input itself, which is rejected if an element is out of range.
     STOP_GRADIENT = auto()
     CUSTOM_VJP = auto()  # (rule, number of primals). The inputs are the value, the primals and the residuals.
     COMPOSITE = auto()  # (op, arguments); see `composites.py`. The inputs are the decomposition and the operands.
@@ -77,6 +78,7 @@ class Op(Enum):
     SAFE_SQRT = auto()
     NORM = auto()  # The axes, as for SUM.
     CORRELATE = auto()  # (axis, taps, zero padding on each side).
+    CENTRAL_MOMENT = auto()  # (axis, taps, 0). The second input is the center of each window.
     SCATTER = auto()
     # Ops that always run as MindSpore ops.
     MATMUL = auto()  # (transpose the first, transpose the second).
@@ -95,6 +97,15 @@ class Op(Enum):
 
     # Enum hashes a member's name in Python code.
     __hash__ = object.__hash__
+
+
+class RangeCheck(NamedTuple):
+    """The bounds enclose 0, and may be infinite. NaN is accepted."""
+
+    low: float
+    high: float
+    # A printf format, with %.8g for the value.
+    error_text: str
 
 
 _Self = TypeVar("_Self", bound="Operators")

@@ -28,7 +28,7 @@ class LoopOp(Enum):
     # class_stride (int64) from word `constant`. `attribute` indexes `Schedule.error_messages`.
     GATHER = auto()
     # The sum over k < `attribute` of tap[k] * the element of `operand` plus k * tap_stride. The pool has tap_stride
-    # (int64) and then the taps from word `constant`.
+    # (int64) and then the taps from word `constant`. With an argument, each element e becomes (e - argument)².
     CORRELATE = auto()
     # exp(x) for x <= 0 or NaN. A subnormal result may be 0.
     EXP_NONPOSITIVE = auto()
@@ -42,6 +42,7 @@ class LoopOp(Enum):
 HIGH_COST = 8
 _INSTRUCTION_COSTS: dict[Op | LoopOp, int] = {
     **dict.fromkeys((LoopOp.LOAD, LoopOp.INDEX, LoopOp.CONSTANT, LoopOp.IMMEDIATE), 0),
+    Op.CHECK_RANGE: 2,
     **dict.fromkeys((Op.DIV, Op.SQRT), HIGH_COST),
     **dict.fromkeys((LoopOp.EXP_NONPOSITIVE, LoopOp.LOG1P_UNIT, LoopOp.CORRELATE), 12),
     **dict.fromkeys((Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.ATAN, LoopOp.GATHER), 24),
@@ -162,7 +163,7 @@ class Schedule:
     """Groups in execution order."""
 
     groups: list[Group]
-    # printf formats with one %lld, for a GATHER whose label is out of range.
+    # printf formats, with %lld for the label that a GATHER rejects, or %.8g for the value that a CHECK_RANGE rejects.
     error_messages: list[str]
 
     @property

@@ -9,7 +9,7 @@ from .scheduling.grouping import TaskGroup, find_groups
 from .scheduling.lowering import Lowering
 from .scheduling.stages import build_group
 
-SCHEDULED_OPS = PRIMITIVE_OPS | {Op.EXPM1, Op.LOG1P, Op.SIGMOID, Op.SOFTPLUS, Op.CORRELATE}
+SCHEDULED_OPS = PRIMITIVE_OPS | {Op.EXPM1, Op.LOG1P, Op.SIGMOID, Op.SOFTPLUS, Op.CORRELATE, Op.CENTRAL_MOMENT}
 
 
 class SchedulerOptions(NamedTuple):

@@ -4,8 +4,9 @@ from ..._compiler.ir import Graph
 from ..interface import LossCall
 from ..target import Target
 from .lowering import copy_tensor, lower_graph
+from .range_checks import hoist_range_checks
 
-__all__ = ["ComposedBackend", "copy_tensor", "lower_graph"]
+__all__ = ["ComposedBackend", "copy_tensor", "hoist_range_checks", "lower_graph"]
 
 
 class ComposedBackend:
@@ -16,7 +17,7 @@ class ComposedBackend:
         return None
 
     def build_graph(self, call: LossCall, target: Target) -> Graph:
-        return call.graph
+        return hoist_range_checks(call.graph, target)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         return lower_graph(graph, target)

@@ -17,6 +17,7 @@ from .cpu_rewrites import rewrite_for_cpu
 from .formula import lower_formula
 from .gather import lower_gather, lower_scatter
 from .primitives import call_kernel, call_like, create_tensor_literal, get_primitive
+from .range_checks import hoist_range_checks
 from .reductions import REDUCTION_PRIMITIVES, lower_reduction
 from .simplification import simplify_nodes
 
@@ -134,6 +135,7 @@ def _rewrite_node(node: Node, target: Target) -> Node | None:
 def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False) -> Graph:
     """The same graph with nothing but inputs, literals and calls. MindSpore can differentiate it only on request."""
     target = target._replace(needs_differentiable_ops=is_differentiable)
+    graph = hoist_range_checks(graph, target)
 
     @cache
     def visit(node: Node) -> Node:

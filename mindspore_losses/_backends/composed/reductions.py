@@ -16,7 +16,7 @@ REDUCTION_PRIMITIVES = {Op.SUM: ops.ReduceSum, Op.MEAN: ops.ReduceMean, Op.MAX: 
 _EAGER_ASCEND_KERNELS = {Op.SUM: "SumExt", Op.MEAN: "MeanExt"}
 
 
-def _replace_if_empty(result: Tensor, x: Tensor, empty_result: Tensor) -> Tensor:
+def replace_if_empty(result: Tensor, x: Tensor, empty_result: Tensor) -> Tensor:
     return ops.select(ops.scalar_to_tensor(ops.size(x), empty_result.dtype) > 0, result, empty_result)
 
 
@@ -34,7 +34,7 @@ def lower_reduction(node: Node, target: Target) -> Node:
             result = call_like(node, primitive, source, F.create_literal(axes))
         # The ops leave the result of an empty input unwritten.
         return call_like(
-            node, _replace_if_empty, result, x, F.create_constant(nan if node.op is Op.MEAN else 0, x.dtype)
+            node, replace_if_empty, result, x, F.create_constant(nan if node.op is Op.MEAN else 0, x.dtype)
         )
     sizes = [(axes is None or axis in axes, size) for axis, size in enumerate(x.shape, -len(x.shape))]
     if target.device == "CPU" or len(sizes) > MAX_RANK:

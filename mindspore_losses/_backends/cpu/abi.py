@@ -8,6 +8,7 @@ An operand is its fields, and its stride in bytes from tile to tile along each a
 A kernel is `void kernel(frame, parameters, row_count, column_count)`. The frame has the address of the status words and
 then each operand's address. The parameters are each operand's row and column stride in bytes, then the constant pool.
 Status word n is 0, or the largest label, as an unsigned number, that a GATHER with error message n rejected.
+For a CHECK_RANGE it has the bits of a rejected value in float64.
 """
 
 import struct

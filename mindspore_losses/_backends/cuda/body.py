@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Op
 from ..._compiler.loop_ir import Instruction, LoopOp
-from ..llvm.instructions import emit_elementwise
+from ..llvm.instructions import emit_elementwise, emit_range_violation
 from ..llvm.values import Value, create_constant, select
 from .intrinsics import EMITTERS
 from .kernel import ZERO_STRIDE, Access, Phase
@@ -90,6 +90,8 @@ class Body:
             return create_constant(thread.builder, item.attribute, item.dtype)
         if item.operand >= 0:
             return self._emit_access(item, self.get_offset(item.operand, column, lane), arguments)
+        if item.op is Op.CHECK_RANGE:
+            return select(emit_range_violation(arguments[0], *item.attribute[:2]), math.nan, arguments[0])
         result = emit_elementwise(item.op, item.dtype, arguments, EMITTERS)
         if item.op is Op.CAST and result.is_float:
             source = self._phase.instructions[item.arguments[0]]
@@ -120,6 +122,9 @@ class Body:
             total = create_constant(thread.builder, 0, item.dtype)
             for tap in range(item.attribute):
                 element = load_element(offset + thread.get_index(constant) * tap).cast(item.dtype)
+                if arguments:
+                    deviation = element - arguments[0]
+                    element = deviation * deviation
                 total = element.multiply_add(thread.get_constant(constant + 1 + tap, item.dtype), total)
             return total
         return load_element(offset)

@@ -22,6 +22,11 @@ def _emit_sign(x: Value) -> Value:
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
+def emit_range_violation(x: Value, low: float, high: float) -> Value:
+    """Whether each lane is outside [low, high]. It is false for NaN."""
+    return (x < low) | (x > high)
+
+
 EMITTERS: Emitters = {
     Op.ADD: operator.add,
     Op.SUB: operator.sub,

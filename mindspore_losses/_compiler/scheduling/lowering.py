@@ -174,8 +174,12 @@ class Lowering:
             expression = self._lower_transpose(node)
         elif op is Op.JOIN:
             expression = self._lower_join(node, shape)
-        elif op is Op.CORRELATE:
+        elif op is Op.CORRELATE or op is Op.CENTRAL_MOMENT:
             expression = self._lower_correlate(node)
+        elif op is Op.CHECK_RANGE:
+            (source_expression, shape), (low, high, error_text) = self._lowered[node.inputs[0]], node.attributes
+            attribute = (low, high, self._add_error_message(error_text))
+            expression = self._create(op, node.dtype, source_expression, attribute=attribute)
         elif op is Op.GATHER:
             expression = self._lower_gather(node)
         elif op is Op.SUM or op is Op.MEAN or op is Op.MAX:
@@ -238,14 +242,17 @@ class Lowering:
         view = self._pad(node)
         tap_stride = view.strides[axis] if len(taps) > 1 else 0
         first_tap = view.slice_axis(axis, 0, node.shape[axis])
-        return self._create(LoopOp.CORRELATE, node.dtype, view=first_tap, attribute=(tap_stride, taps))
+        center = map(self._get_expression, node.inputs[1:])
+        return self._create(LoopOp.CORRELATE, node.dtype, *center, view=first_tap, attribute=(tap_stride, taps))
+
+    def _add_error_message(self, text: str) -> int:
+        if text not in self.error_messages:
+            self.error_messages.append(text)
+        return self.error_messages.index(text)
 
     def _lower_gather(self, node: Node) -> Expression:
         table, labels = node.inputs[0], self._get_expression(node.inputs[1])
-        class_count = table.shape[CLASS_AXIS]
-        if node.attributes not in self.error_messages:
-            self.error_messages.append(node.attributes)
-        error_index = self.error_messages.index(node.attributes)
+        class_count, error_index = table.shape[CLASS_AXIS], self._add_error_message(node.attributes)
 
         def gather_view(view: View) -> Expression:
             class_stride = view.strides[CLASS_AXIS] if class_count > 1 else 0
@@ -266,7 +273,9 @@ class Lowering:
         gathered: dict[Expression, Expression] = {}
         for x in traverse_expression(expression, is_leaf):
             if not is_leaf(x):
-                gathered[x] = self._create(x.op, x.dtype, *(gathered[item] for item in x.arguments))
+                gathered[x] = self._create(
+                    x.op, x.dtype, *(gathered[item] for item in x.arguments), attribute=x.attribute
+                )
             else:
                 gathered[x] = x if is_uniform(x) else gather_view(self._materialize(x, x.shape))
         return gathered[expression]

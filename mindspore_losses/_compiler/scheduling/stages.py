@@ -102,7 +102,7 @@ class _StageBuilder:
         if op is LoopOp.CORRELATE:
             tap_stride, taps = attribute
             constant = self._add_constants(tap_stride, *(_encode_constant(tap, dtype) for tap in taps))
-            return Instruction(op, dtype, (), operand, constant, len(taps))
+            return Instruction(op, dtype, arguments, operand, constant, len(taps))
         return Instruction(op, dtype, arguments, operand, -1, attribute)
 
     def build_stage(self) -> Stage:

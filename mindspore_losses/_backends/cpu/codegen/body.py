@@ -1,13 +1,15 @@
 """Emits a kernel's instructions, each in the outermost loop that its operands allow."""
 
 from enum import IntEnum
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ...._compiler.dtypes import PACKED_SIGN, get_item_size
 from ...._compiler.ir import Op
 from ...._compiler.loop_ir import HIGH_COST, Instruction, LoopOp, Store, get_instruction_cost
 from ...llvm.control_flow import Variable, emit_if, emit_range
-from ...llvm.instructions import emit_elementwise
+from ...llvm.instructions import emit_elementwise, emit_range_violation
 from ...llvm.values import (
     HALF_DTYPES,
     INT32,
@@ -133,7 +135,10 @@ class Body:
             first += create_lane_indices(self._builder, dtype, width)
             return [first + index * width for index in range(position.vector_count)]
         if op is LoopOp.CORRELATE:
-            return self._emit_correlation(instruction, position, width)
+            return self._emit_correlation(instruction, arguments, position, width)
+        if op is Op.CHECK_RANGE:
+            self._emit_range_check(instruction, arguments[0])
+            return arguments[0]
         if op is LoopOp.LOAD:
             return self._emit_load(operand, dtype, position, width)
         if op is Op.CAST and dtype not in (*HALF_DTYPES, "bool"):
@@ -155,18 +160,29 @@ class Body:
         offsets = self.get_byte_offsets(operand, position.column, position.vector_count)
         return [memory.load_value(address, offset, dtype, width) for offset in offsets]
 
+    def _update_status(self, message_index: int, words: Value) -> None:
+        """Raises the status word of an error message to the largest lane of `words`, as unsigned numbers."""
+        word = words.value
+        if words.width > 1:
+            word = call_function(self._builder, f"llvm.vector.reduce.umax.v{words.width}i64", INT64, [word])
+        status = memory.offset_words(memory.load_word(self._frame), message_index)
+        memory.update_atomic("umax", status, Value(self._builder, word, "int64"))
+
+    def _emit_range_check(self, instruction: Instruction, vectors: list[Value]) -> None:
+        low, high, message_index = instruction.attribute
+        violations = [emit_range_violation(x, low, high) for x in vectors]
+        with emit_if(reduce(or_, violations).reduce_any(), likely=False):
+            for x, is_invalid in zip(vectors, violations, strict=True):
+                self._update_status(message_index, select(is_invalid, x, 0).cast("float64").bitcast("int64"))
+
     def _emit_gather(self, instruction: Instruction, labels: Value, column: Value) -> Value:
         """A label out of range reads class 0 and sets the status word."""
-        builder, width, operand = self._builder, labels.width, instruction.operand
+        width, operand = labels.width, instruction.operand
         class_count, class_stride = (self.load_constant(instruction.constant + index, "int64") for index in range(2))
         labels = labels.cast("int64")
         is_invalid = labels.bitcast("uint64") >= splat(class_count, width)
         with emit_if(memory.pack_mask(is_invalid).cast("bool"), likely=False):
-            invalid = select(is_invalid, labels, 0).value
-            if width > 1:
-                invalid = call_function(builder, f"llvm.vector.reduce.umax.v{width}i64", INT64, [invalid])
-            status = memory.offset_words(memory.load_word(self._frame), instruction.attribute)
-            memory.update_atomic("umax", status, Value(builder, invalid, "int64"))
+            self._update_status(instruction.attribute, select(is_invalid, labels, 0))
         labels, class_bytes = select(is_invalid, 0, labels), class_stride * get_item_size(instruction.dtype)
         address, lanes = self.addresses[operand] + column * self._column_strides[operand], []
         for lane in range(width):
@@ -174,7 +190,9 @@ class Body:
             address += self._column_strides[operand]
         return lanes[0] if width == 1 else create_vector(lanes, width)
 
-    def _emit_correlation(self, instruction: Instruction, position: Position, width: int) -> list[Value]:
+    def _emit_correlation(
+        self, instruction: Instruction, arguments: list[list[Value]], position: Position, width: int
+    ) -> list[Value]:
         dtype = instruction.dtype
         sum_dtype = "float32" if dtype in HALF_DTYPES else dtype
         tap_bytes = self.load_constant(instruction.constant, "int64") * get_item_size(dtype)
@@ -185,8 +203,11 @@ class Body:
         with emit_range(first_tap, tap_bytes.to_value(first_tap + instruction.attribute)) as constant_index:
             tap, current = splat(self.load_constant(constant_index, dtype).cast(sum_dtype), width), address.load()
             for index, total in enumerate(totals):
-                x = memory.load_value(current, index * width * get_item_size(dtype), dtype, width)
-                total.store(x.cast(sum_dtype).multiply_add(tap, total.load()))
+                x = memory.load_value(current, index * width * get_item_size(dtype), dtype, width).cast(sum_dtype)
+                if arguments:
+                    deviation = x - arguments[0][index].cast(sum_dtype)
+                    x = deviation * deviation
+                total.store(x.multiply_add(tap, total.load()))
             address.store(current + tap_bytes)
         return [total.load().cast(dtype) for total in totals]
 

@@ -29,9 +29,10 @@ def call_address(address: Value, *arguments: Value) -> None:
 
 
 def format_text(buffer: Value, byte_count: int, text_format: Value, number: Value) -> None:
+    """The format reads the bits of `number` with %lld or with %g. Integers and floats have separate registers."""
     builder = buffer.builder
     function = ir.Function(builder.module, ir.FunctionType(INT32, [INT64] * 3, var_arg=True), "snprintf")
-    builder.call(function, _convert_arguments((buffer, byte_count, text_format, number)))
+    builder.call(function, _convert_arguments((buffer, byte_count, text_format, number, number.bitcast("float64"))))
 
 
 def define_global(module: Any, name: str, initial: bytes | int) -> None:
