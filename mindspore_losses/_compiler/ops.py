@@ -1,13 +1,13 @@
 """One record for each op: its category, which fixes its shape and dtype rule, its VJP and its decomposition."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Generator, Iterable, Mapping
 from enum import Enum, auto
-from functools import cache
 from typing import NamedTuple
 
 from . import decompositions as D
 from . import functions as F
 from .ir import Node, Op
+from .recursion import memoize_iteratively, visit_all
 
 # Takes the node's gradient, the node and its inputs, and gives the gradient of one input.
 InputVjp = Callable[..., Node] | None
@@ -205,16 +205,13 @@ def decompose_nodes(
 ) -> tuple[Node, ...]:
     """Rewrite each op that has an override, or that has a decomposition and is not `supported`."""
 
-    @cache
-    def decompose(node: Node) -> Node:
-        rule = (overrides or {}).get(node.op) or (None if node.op in supported else OP_INFOS[node.op].decompose)
-        return node if rule is None else visit(rule(node))
-
-    @cache
-    def visit(node: Node) -> Node:
+    @memoize_iteratively
+    def visit(node: Node) -> Generator[Node, Node, Node]:
         if node.op in (Op.CUSTOM_VJP, Op.COMPOSITE):
-            return visit(node.inputs[0])
-        return decompose(F.replace_inputs(node, [visit(x) for x in node.inputs]))
+            return (yield node.inputs[0])
+        node = F.replace_inputs(node, (yield from visit_all(node.inputs)))
+        rule = (overrides or {}).get(node.op) or (None if node.op in supported else OP_INFOS[node.op].decompose)
+        return node if rule is None else (yield rule(node))
 
     return tuple(map(visit, roots))
 
