@@ -1,5 +1,6 @@
 """Everything about the process and the call that decides how a loss is compiled."""
 
+from math import inf
 from typing import NamedTuple
 
 
@@ -26,9 +27,23 @@ class Target(NamedTuple):
     has_amp_strategy: bool = False
     # 0 without an eager gradient, 1 under one, and 2 under nested ones. A graph can be compiled under one too.
     eager_grad_order: int = 0
-    # Whether the chip precedes the Ascend 910B. It then saturates instead of giving inf and NaN, and has fewer kernels.
-    has_legacy_ascend_chip: bool = False
+    # MindSpore's name of the Ascend chip, or "" for an unknown chip and for other devices.
+    chip: str = ""
     # Whether the user has opted in to generated CUDA kernels.
     is_cuda_enabled: bool = False
+    # Whether MindSpore may compile the ops with Ascend's graph engine, GE, which lacks many kernels.
+    may_use_graph_engine: bool = False
+    # An interval that holds the value of every OPTION node.
+    option_bounds: tuple[float, float] = (-inf, inf)
     # Whether MindSpore must be able to differentiate the lowered ops. `lower_graph` sets it for its own rules.
     needs_differentiable_ops: bool = False
+
+    @property
+    def executor(self) -> str:
+        """What runs the ops: "eager", "graph" for a graph that runs kernel by kernel, or "GE"."""
+        return "GE" if self.may_use_graph_engine else self.mode
+
+    @property
+    def has_legacy_ascend_chip(self) -> bool:
+        """Whether the chip precedes the Ascend 910B. It then saturates instead of giving inf and NaN."""
+        return self.chip == "ascend910" or self.chip.startswith("ascend310")

@@ -1,7 +1,6 @@
 """The state of the process and of the call stack for which MindSpore has no public query."""
 
 import sys
-from functools import cache
 from types import FrameType
 
 from mindspore import Tensor, nn
@@ -23,14 +22,6 @@ if not hasattr(find_private_name("mindspore.ops.composite.base", "_Grad"), _GRAD
     find_private_name("mindspore.ops.composite.base", _RECORDING_FUNCTION_NAME)
 _get_jit_context = find_private_name("mindspore.ops.primitive", "jit_context", bool)
 _communication = find_private_name("mindspore.communication._comm_helper", "GlobalComm")
-_get_device_context = find_private_name("mindspore._c_expression", "MSContext.get_instance")
-
-
-@cache
-def has_legacy_ascend_chip() -> bool:
-    """Whether the process's Ascend device precedes the 910B. MindSpore names the 910A "ascend910"."""
-    chip = _get_device_context().get_ascend_soc_version() if _get_device_context else ""
-    return chip == "ascend910" or chip.startswith("ascend310")
 
 
 def is_exporting() -> bool:

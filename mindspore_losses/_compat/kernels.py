@@ -14,11 +14,12 @@ IS_RELU_GRAD_DIFFERENTIABLE = VERSION >= (2, 10)
 # The primitives that MindSpore generates from its op definitions, and that the back ends call by name.
 _KERNEL_NAMES = """
     BCEWithLogitsLoss BinaryCrossEntropy BinaryCrossEntropyGrad BinaryCrossEntropyWithLogitsBackward ClampScalar
-    ClampTensor Clone ConstantPadND Cosh CrossEntropyLossGrad Div Dot Expm1 GatherD IndexSelect KLDiv L1LossBackwardExt
+    ClampTensor Clone ConstantPadND Cosh CrossEntropyLossGrad Div Dot GatherD IndexSelect KLDiv L1LossBackwardExt
     L1LossExt LinalgVectorNorm Log1p LogSoftmax LogSoftmaxGrad MSELossExt MSELossGradExt MatMulExt MeanExt NanToNum
     Select Sigmoid SmoothL1Loss SmoothL1LossGrad Softmax SoftmaxBackward SoftplusExt Sub SumExt Tanh
 """
 KERNEL_CLASSES = {name: find_private_name("mindspore.ops.auto_generate", name) for name in _KERNEL_NAMES.split()}
+KERNEL_CLASSES |= {"KLDivLoss": ops.KLDivLoss, "ReluGrad": ReluGrad}
 
 
 def get_kernel_class(name: str) -> Any:

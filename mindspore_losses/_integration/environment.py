@@ -8,7 +8,7 @@ import mindspore
 from mindspore import communication
 
 from .._backends.target import Target
-from .._compat import amp, autograd, context
+from .._compat import amp, ascend, autograd, context
 from .._compat.probe import MISSING_NAMES
 from .._definitions.spec import LossVariant
 
@@ -47,8 +47,10 @@ def is_cuda_enabled() -> bool:
     return os.environ.get("MINDSPORE_LOSSES_CUDA") == "1"
 
 
-def create_target(variant: LossVariant, mode: str, is_amp_probe_cast: bool = False) -> Target:
+def create_target(variant: LossVariant, mode: str, is_amp_probe_cast: bool | None = None) -> Target:
+    """`is_amp_probe_cast` is None unless a graph is being compiled."""
     is_graph = mode == "graph"
+    is_exporting, is_tracing = is_graph and context.is_exporting(), context.is_tracing()
     autocast_dtype, grad_count = context.inspect_call_stack()
     is_sharded = mindspore.get_auto_parallel_context("parallel_mode") not in ("stand_alone", "data_parallel")
     device = mindspore.get_context("device_target")
@@ -56,17 +58,20 @@ def create_target(variant: LossVariant, mode: str, is_amp_probe_cast: bool = Fal
         device,
         mode,
         () if os.environ.get("MINDSPORE_LOSSES_FUSED") == "0" else _allowed_backends,
-        is_graph and context.is_exporting(),
+        is_exporting,
         is_graph and _is_compile_cache_enabled(),
-        context.is_tracing(),
+        is_tracing,
         is_sharded,
         _get_world_size(variant, is_sharded),
         # In a graph, MindSpore has cast the inputs already.
         None if is_graph else autocast_dtype,
-        is_amp_probe_cast if is_graph else amp.has_amp_strategy(),
+        bool(is_amp_probe_cast) if is_graph else amp.has_amp_strategy(),
         _get_eager_grad_order(grad_count),
-        device == "Ascend" and context.has_legacy_ascend_chip(),
+        ascend.get_chip() if device == "Ascend" else "",
         device == "GPU" and is_cuda_enabled(),
+        # The back end of an export or a trace is chosen later.
+        device == "Ascend"
+        and (is_exporting or is_tracing or (is_graph and ascend.may_use_graph_engine(is_amp_probe_cast is not None))),
     )
 
 

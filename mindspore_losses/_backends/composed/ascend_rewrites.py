@@ -6,16 +6,16 @@ An op without an aclnn kernel is compiled at run time. MindSpore need not be abl
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
 from ..._compiler.shapes import is_static
+from ..constraints import supports_kernels
 from ..dtypes import MINDSPORE_DTYPES
 from ..target import Target
-from .layout import MAX_RANK
 from .primitives import call_kernel
 
 
 def _rewrite_select(node: Node, target: Target) -> Node:
     condition, first, second = node.inputs
     # DVM fuses neither LogicalAnd nor LogicalOr. A per-row condition is computed outside the fused kernel anyway.
-    if target.mode == "graph" and condition.shape == node.shape and node.shape[-2:-1] != (1,):
+    if target.executor == "graph" and condition.shape == node.shape and node.shape[-2:-1] != (1,):
         if condition.op is Op.LOGICAL_AND:
             return F.select(condition.inputs[0], F.select(condition.inputs[1], first, second), second)
         if condition.op is Op.LOGICAL_OR:
@@ -49,15 +49,15 @@ def _rewrite_count(node: Node) -> Node | None:
 
 def rewrite_for_ascend(node: Node, target: Target) -> Node | None:
     """A better form of the node, if it has one."""
-    if not all(is_static(x.shape) and len(x.shape) <= MAX_RANK and x.size for x in (node, *node.inputs)):
+    if not all(is_static(x.shape) for x in (node, *node.inputs)):
         return None
     match node.op:
-        case Op.SELECT:
+        case Op.SELECT if supports_kernels("Select", node, target):
             return _rewrite_select(node, target)
-        case Op.MUL if target.mode == "graph":
+        case Op.MUL if target.executor == "graph":
             return _rewrite_signed_product(node)
-        case Op.PAD:
+        case Op.PAD if supports_kernels("ConstantPadND", node, target):
             return _rewrite_pad(node)
-        case Op.SUM:
+        case Op.SUM if supports_kernels("SumExt", node.inputs[0], target):
             return _rewrite_count(node)
     return None

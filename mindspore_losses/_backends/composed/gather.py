@@ -9,6 +9,7 @@ from ..._compiler import functions as F
 from ..._compiler.decompositions import clamp_value, decompose_scatter, get_max_finite
 from ..._compiler.ir import CLASS_AXIS, Node
 from ..._compiler.shapes import DYNAMIC_DIM, is_static
+from ..constraints import supports_kernels
 from ..target import Target
 from .primitives import call_kernel, call_like, create_tensor_literal, get_primitive
 
@@ -42,7 +43,7 @@ def _compute_flat_indices(table: Node, labels: Node) -> Node:
 
 def _uses_aclnn_gather(table: Node, target: Target) -> bool:
     """GatherD has no second derivative and no ONNX form, but elsewhere than on Ascend it has no advantage."""
-    is_supported = target.device == "Ascend" and not target.has_legacy_ascend_chip
+    is_supported = supports_kernels("ClampScalar GatherD", table, target)
     return is_supported and is_static(table.shape) and not target.needs_differentiable_ops
 
 
@@ -89,9 +90,11 @@ def _gather_flat(node: Node, table: Node, indices: Node) -> Node:
     return call_like(node, get_primitive(ops.Gather), flat, indices, F.create_literal(0))
 
 
-def _gather_with_aclnn(node: Node, table: Node, labels: Node) -> Node:
+def _gather_with_aclnn(node: Node, table: Node, labels: Node, target: Target) -> Node:
     if table.shape[::2] == labels.shape[::2]:
         return call_kernel(node, "GatherD", table, 1, labels)
+    if not supports_kernels("IndexSelect", table, target):
+        return _gather_flat(node, table, labels)
     flat_labels = F.reshape(labels, (labels.size,))
     like = F.create_constant(0, node.dtype, flat_labels.shape)
     return F.reshape(call_kernel(like, "IndexSelect", F.reshape(table, (table.size,)), 0, flat_labels), node.shape)
@@ -110,7 +113,7 @@ def lower_gather(node: Node, target: Target) -> Node:
     clamped = clamp_labels(labels, table, target)
     is_valid = F.equal(clamped, labels)
     if _uses_aclnn_gather(table, target):
-        values = _gather_with_aclnn(node, table, clamped)
+        values = _gather_with_aclnn(node, table, clamped, target)
     else:
         indices = _compute_flat_indices(table, clamped)
         if target.device == "CPU":
@@ -129,8 +132,7 @@ def flatten_scatter(node: Node, target: Target) -> tuple[Node, Node]:
 
 
 def lower_scatter(node: Node, target: Target) -> Node:
-    # On Ascend a comparison and a Select have aclnn kernels and can be fused, and take 1.5 passes.
-    if target.device == "Ascend" or not is_static(node.shape) or not node.size or not node.inputs[1].size:
+    if not (supports_kernels("UnsortedSegmentSum", node, target) and is_static(node.shape) and node.inputs[1].size):
         return decompose_scatter(node)
     operands = (*flatten_scatter(node, target), F.create_literal(node.size))
     flat = F.call(get_primitive(ops.UnsortedSegmentSum), *operands, shape=(node.size,), dtype=node.dtype)

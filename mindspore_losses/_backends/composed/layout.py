@@ -15,11 +15,9 @@ from ..._compiler import functions as F
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Node, Op
 from ..._compiler.shapes import DYNAMIC_RANK, is_static, resize_axis
+from ..constraints import MAX_RANK
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
-
-# BroadcastTo takes no more, nor does the GPU's Select.
-MAX_RANK = 8
 
 
 def merge_adjacent_axes(flagged_sizes: Iterable[tuple[bool, int]]) -> list[tuple[bool, int]]:

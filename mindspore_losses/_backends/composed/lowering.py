@@ -8,6 +8,7 @@ from mindspore import Tensor, ops
 from ..._compiler import functions as F
 from ..._compiler.ir import Graph, Node, Op
 from ..._compiler.ops import VALUE_DECOMPOSITIONS, decompose_nodes
+from ..constraints import ASCEND_MATMUL_DTYPES, supports_kernels
 from ..dtypes import MINDSPORE_DTYPES
 from ..target import Target
 from . import layout
@@ -72,6 +73,8 @@ def _lower_cast(node: Node, target: Target) -> Node:
 
 
 def _lower_matmul(node: Node, target: Target) -> Node:
+    if target.device == "Ascend" and node.dtype not in ASCEND_MATMUL_DTYPES:
+        raise TypeError(f"Ascend has no matrix product in {node.dtype}. Cast the loss's inputs to float32.")
     product = call_like(node, get_primitive(ops.MatMul, *node.attributes), *node.inputs)
     # amp's level 'auto' runs MatMul in 16 bits.
     return _call_cast(node, product) if target.has_amp_strategy else product
@@ -115,7 +118,7 @@ _LOWERINGS: dict[Op, Callable[[Node, Target], Node]] = {
 
 def copy_tensor(x: Node, target: Target) -> Node:
     """The same values in memory of their own."""
-    if target.device == "Ascend":
+    if supports_kernels("Clone", x, target):
         return call_kernel(x, "Clone", x)
     if x.dtype == "bfloat16":
         return _call_cast(x, F.cast(x, "float32"))
@@ -153,7 +156,7 @@ def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False
             return visit(faster)
         if node.op in _LOWERINGS:
             return visit(_LOWERINGS[node.op](node, target))
-        if node.op in _ASCEND_KERNELS and target.device == "Ascend" and not target.is_exporting:
+        if node.op in _ASCEND_KERNELS and supports_kernels(_ASCEND_KERNELS[node.op], node, target):
             return visit(call_kernel(node, _ASCEND_KERNELS[node.op], *node.inputs))
         return visit(call_like(node, get_primitive(_PRIMITIVES[node.op]), *node.inputs))
 

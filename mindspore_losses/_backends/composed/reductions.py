@@ -7,8 +7,9 @@ from mindspore import Tensor, ops
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
 from ..._compiler.shapes import DYNAMIC_DIM, is_static
+from ..constraints import MAX_RANK, supports_kernels
 from ..target import Target
-from .layout import MAX_RANK, merge_adjacent_axes
+from .layout import merge_adjacent_axes
 from .primitives import call_kernel, call_like, get_primitive
 
 REDUCTION_PRIMITIVES = {Op.SUM: ops.ReduceSum, Op.MEAN: ops.ReduceMean, Op.MAX: ops.ReduceMax}
@@ -42,10 +43,11 @@ def lower_reduction(node: Node, target: Target) -> Node:
     source = F.reshape(x, tuple(size for _, size in sizes))
     reduced_axes = F.create_literal(tuple(axis for axis, (is_reduced, _) in enumerate(sizes) if is_reduced))
     shape = tuple(1 if is_reduced else size for is_reduced, size in sizes)
-    is_eager_ascend = (target.device, target.mode) == ("Ascend", "eager") and not target.needs_differentiable_ops
-    if is_eager_ascend and node.op in _EAGER_ASCEND_KERNELS:
+    is_first_order_eager = target.mode == "eager" and not target.needs_differentiable_ops
+    kernel = _EAGER_ASCEND_KERNELS.get(node.op)
+    if is_first_order_eager and kernel and supports_kernels(kernel, source, target):
         like = F.create_constant(0, x.dtype, shape)
-        return F.reshape(call_kernel(like, _EAGER_ASCEND_KERNELS[node.op], source, reduced_axes, True), node.shape)
+        return F.reshape(call_kernel(like, kernel, source, reduced_axes, True), node.shape)
     is_row_maximum = node.op is Op.MAX and reduced_axes.attributes == (len(sizes) - 1,) and x.dtype == "float32"
     if target.device == "CPU" and is_row_maximum and not target.needs_differentiable_ops:
         # Five times as fast as ReduceMax.

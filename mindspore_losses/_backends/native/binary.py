@@ -1,36 +1,30 @@
-"""Binary cross-entropy, KL divergence and the sigmoid focal loss."""
+"""The terms of binary cross-entropy, KL divergence and the sigmoid focal loss."""
 
+from collections.abc import Callable
 from functools import partial
+from math import nan
 
 from mindspore import ops
 
 from ..._compiler import functions as F
+from ..._compiler.autodiff import compute_vjp
 from ..._compiler.decompositions import clamp_value, get_max_finite
-from ..._compiler.ir import Node, Op, sort_topologically
-from ..._definitions import inputs
-from ..._definitions.binary import compute_binary_entropy, convert_constant_weight
+from ..._compiler.ir import Node
+from ..._definitions.binary import apply_weight, compute_bce_with_logits_terms, compute_binary_entropy
+from ..._definitions.focal import modulate_binary_entropy
+from ..._definitions.probability import compute_bce_terms, compute_kl_terms
 from ..composed.primitives import call_kernel, call_like, get_primitive
-from ..interface import LossCall
+from ..constraints import find_violation, supports_kernels
 from ..target import Target
-from .elementwise import OVERFLOW_FACTOR, KernelPair, call_loss_kernel, substitute_kernels
-
-_ASCEND_ONLY = "only the Ascend kernel is documented to give this loss's results"
+from .elementwise import OVERFLOW_FACTOR, Forms, KernelPair, apply_kernel_pair, call_loss_kernel, spread_over_terms
 
 
-def _find_terms(call: LossCall) -> tuple[Node, list[Node], list[Node]]:
-    """The definition's unweighted terms, their operands, and the derivatives for the operands after the first."""
-    (terms,) = (node for node in sort_topologically(call.graph.outputs) if node.op is Op.CUSTOM_VJP)
-    operand_count = terms.attributes[1]
-    return terms, list(terms.inputs[1 : 1 + operand_count]), list(terms.inputs[2 + operand_count :])
-
-
-def _get_weight(call: LossCall, terms: Node) -> Node | None:
-    weight, mask = call.operands[2], call.operands[-1]
-    return convert_constant_weight(weight, terms, inputs.convert_mask(mask, terms.shape))
-
-
-def _pass_gradient(grad_output: Node, x: Node) -> tuple[Node]:
-    return (grad_output,)
+def _compute_label_derivative(composite: Callable[..., Node], x: Node, y: Node, *arguments: object) -> Node:
+    """The partial derivative of an elementwise op's decomposition for `y`, which may be computed from `x`."""
+    labels, ones = F.create_input("native_labels", y.shape, y.dtype), F.broadcast_like(F.create_constant(1, y.dtype), y)
+    (derivative,) = compute_vjp({composite(x, labels, *arguments): ones}, [labels])
+    assert derivative is not None
+    return F.substitute_nodes([derivative], {labels: y})[0]
 
 
 def _replace_infinities(x: Node, target: Target) -> Node:
@@ -38,11 +32,10 @@ def _replace_infinities(x: Node, target: Target) -> Node:
     if target.has_legacy_ascend_chip:
         return x
     limit = get_max_finite(x.dtype)
-    if target.device == "Ascend":
-        return F.custom_vjp(
-            call_kernel(x, "NanToNum", x, attributes=(float("nan"), limit, -limit)), _pass_gradient, [x]
-        )
-    return F.custom_vjp(clamp_value(x, -limit, limit), _pass_gradient, [x])
+    finite = clamp_value(x, -limit, limit)
+    if supports_kernels("NanToNum", x, target):
+        finite = call_kernel(x, "NanToNum", x, attributes=(nan, limit, -limit))
+    return F.with_derivative(finite, x, F.create_constant(1, x.dtype))
 
 
 def _compute_ascend_bce_value(factor: float, reduction: str, x: Node, y: Node, weight: Node, *pos_weight: Node) -> Node:
@@ -79,78 +72,77 @@ def _compute_portable_bce_gradient(
     return (grad_output * weight) * (probability * (1 - y + positive_part) - positive_part)
 
 
-def lower_bce_with_logits(call: LossCall) -> Node | str:
-    target = call.target
-    terms, (x, y), derivatives = _find_terms(call)
-    valid_mask = inputs.convert_mask(call.operands[-1], x.shape)
-    pos_weight = [] if call.operands[3] is None else [convert_constant_weight(call.operands[3], x, valid_mask)]
-    derivatives += [F.create_constant(0, x.dtype)] * len(pos_weight)
-    if not x.shape or any(not operand.shape for operand in pos_weight):
-        return "the kernel needs inputs with at least one axis"
-    # The sum of the CPU's kernel loses digits, and only Ascend has a backward kernel.
+def lower_bce_with_logits(
+    target: Target, x: Node, y: Node, weight: Node | None, pos_weight: Node | None
+) -> Forms | str:
+    if reason := find_violation("BCEWithLogitsLoss Sigmoid", x, target):
+        return reason
+    # The sum of the CPU's kernel loses digits.
     kernels = KernelPair(_compute_portable_bce_value, _compute_portable_bce_gradient, can_reduce=False)
-    if target.device == "Ascend":
-        compute_value = partial(_compute_ascend_bce_value, 1 if target.has_legacy_ascend_chip else OVERFLOW_FACTOR)
-        kernels = KernelPair(compute_value, _compute_ascend_bce_gradient, can_reduce=True)
-    weight = _get_weight(call, terms)
-    weighted_terms = terms if weight is None else F.multiply_no_nan(weight, terms)
-    weight = F.create_constant(1, x.dtype) if weight is None else weight
-    label_derivative, *other_derivatives = (weight * derivative for derivative in derivatives)
-    finite_x = _replace_infinities(x, target)
+    if supports_kernels("BinaryCrossEntropyWithLogitsBackward", x, target):
+        factor = 1 if target.has_legacy_ascend_chip else OVERFLOW_FACTOR
+        kernels = KernelPair(partial(_compute_ascend_bce_value, factor), _compute_ascend_bce_gradient)
     # An eager gradient then keeps the guard's result, and needs no copy of the logits.
-    guarded = F.substitute_nodes([label_derivative, terms, *other_derivatives], {x: finite_x})
-    return substitute_kernels(call, weighted_terms, kernels, (finite_x, y, weight, *pos_weight), guarded)
+    finite_x = _replace_infinities(x, target)
+    operands = [finite_x, y, F.create_constant(1, x.dtype) if weight is None else weight]
+    operands += [] if pos_weight is None else [F.reshape(pos_weight, pos_weight.shape or (1,))]
+    derivative = _compute_label_derivative(compute_bce_with_logits_terms, finite_x, y, weight, pos_weight)
+    return apply_kernel_pair(kernels, operands, derivative)
 
 
-def lower_bce(call: LossCall) -> Node | str:
-    """The Ascend kernels follow PyTorch, as the definition does: logs from -100 up, and a variance from 1e-12 up."""
-    terms, (p, y), (label_derivative,) = _find_terms(call)
-    if call.target.device != "Ascend" or not p.shape:
-        return _ASCEND_ONLY
-    kernels = KernelPair(
-        lambda reduction, p, y, weight=None: call_loss_kernel(
-            "BinaryCrossEntropy", reduction, p, y, weight, attributes=(reduction,)
-        ),
-        lambda reduction, grad_output, p, y, weight=None: call_kernel(
-            p, "BinaryCrossEntropyGrad", p, y, grad_output, weight, attributes=(reduction,)
-        ),
-        can_reduce=True,
-    )
-    weight = _get_weight(call, terms)
+_BCE_KERNELS = KernelPair(
+    lambda reduction, p, y, weight=None: call_loss_kernel(
+        "BinaryCrossEntropy", reduction, p, y, weight, attributes=(reduction,)
+    ),
+    lambda reduction, grad_output, p, y, weight=None: call_kernel(
+        p, "BinaryCrossEntropyGrad", p, y, grad_output, weight, attributes=(reduction,)
+    ),
+)
+
+
+def lower_bce(target: Target, p: Node, y: Node, weight: Node | None) -> Forms | str:
+    if reason := find_violation("BinaryCrossEntropy BinaryCrossEntropyGrad", p, target):
+        return reason
     # The forward kernel does not broadcast a weight.
-    if weight is None or weight.shape != p.shape:
-        return substitute_kernels(call, terms, kernels, (p, y), [label_derivative])
-    derivatives = (weight * label_derivative, terms)
-    return substitute_kernels(call, F.multiply_no_nan(weight, terms), kernels, (p, y, weight), derivatives)
+    if weight is not None and (weight.shape != p.shape or -1 in p.shape):
+        terms = apply_kernel_pair(_BCE_KERNELS, (p, y), _compute_label_derivative(compute_bce_terms, p, y, None))
+        return {"none": apply_weight(terms["none"], weight)}
+    operands = (p, y) if weight is None else (p, y, weight)
+    return apply_kernel_pair(_BCE_KERNELS, operands, _compute_label_derivative(compute_bce_terms, p, y, weight))
 
 
-def lower_kl_divergence(call: LossCall) -> Node | str:
-    terms, (x, y), derivatives = _find_terms(call)
-    # On a 910A the NaN that the guard removes would set the overflow flag.
-    if call.target.device != "Ascend" or call.target.has_legacy_ascend_chip or not x.shape:
-        return _ASCEND_ONLY
-    log_target = call.options.get("log_target", False)
+def _compute_reduced_kl(reduction: str, x: Node, y: Node) -> Node:
+    # The kernel multiplies by 0 where y <= 0, so x must be finite there. ReluGrad(x, y) is 0 there, and x elsewhere.
+    kernel_reduction = "none" if reduction == "none" else "sum"
+    operands = (call_kernel(x, "ReluGrad", x, y), y)
+    value = call_loss_kernel("KLDivLoss", reduction, *operands, attributes=(kernel_reduction,))
+    return spread_over_terms(value, reduction, x)
 
-    def compute_value(reduction: str, x: Node, y: Node) -> Node:
-        # The kernel is documented to give NaN for a target of 0.
+
+def lower_kl_divergence(target: Target, x: Node, y: Node, log_target: bool) -> Forms | str:
+    def compute_terms(reduction: str, x: Node, y: Node) -> Node:
+        # The kernel gives NaN for a negative target, and for 0 · inf.
         is_zero = F.equal(F.exp(y), 0) if log_target else y <= 0
         return F.select(is_zero, 0, call_kernel(x, "KLDiv", x, y, "none", log_target))
 
     def compute_gradient(reduction: str, grad_output: Node, x: Node, y: Node) -> Node:
-        return -grad_output * (F.exp(y) if log_target else F.maximum(0, y))
+        # A target is negative by a rounding error at most, which is not worth two passes to remove from a mean.
+        targets = F.exp(y) if log_target else y if can_reduce else F.maximum(0, y)
+        return -spread_over_terms(grad_output, reduction, x) * targets
 
-    return substitute_kernels(call, terms, KernelPair(compute_value, compute_gradient, False), (x, y), derivatives)
+    can_reduce = not log_target and supports_kernels("KLDivLoss ReluGrad", x, target)
+    if not can_reduce and (reason := find_violation("KLDiv", x, target)):
+        return reason
+    kernels = KernelPair(_compute_reduced_kl if can_reduce else compute_terms, compute_gradient, can_reduce)
+    return apply_kernel_pair(kernels, (x, y), _compute_label_derivative(compute_kl_terms, x, y, log_target))
 
 
-def lower_sigmoid_focal(call: LossCall) -> Node | str:
+def lower_sigmoid_focal(target: Target, x: Node, y: Node, gamma: F.Operand) -> Forms | str:
     """The definition derives both probabilities from one exponential, where two Sigmoid kernels take fewer passes."""
-    if call.target.device != "Ascend":
-        return _ASCEND_ONLY
-    x, y = _find_terms(call)[1]
-    entropy, probability, complement = compute_binary_entropy(x, y), F.sigmoid(x), F.sigmoid(-x)
-    replacements = {
-        entropy.probability: probability,
-        entropy.complement: complement,
-        entropy.logit_derivative: (1 - y) * probability - y * complement,
-    }
-    return F.substitute_nodes(call.graph.outputs, replacements)[0]
+    if reason := find_violation("Sigmoid Log1p", x, target):
+        return reason
+    probability, complement = F.sigmoid(x), F.sigmoid(-x)
+    entropy = compute_binary_entropy(x, y)._replace(
+        probability=probability, complement=complement, logit_derivative=(1 - y) * probability - y * complement
+    )
+    return {"none": modulate_binary_entropy(x, y, gamma, entropy)}

@@ -1,38 +1,39 @@
-"""The losses of an error d = logits - labels."""
+"""The composite ops on an error d = logits - labels."""
 
-from functools import lru_cache
-from math import inf
+from functools import lru_cache, partial
 from typing import Any
 
 from mindspore import Tensor
 
 from ..._compat.kernels import get_kernel_class
 from ..._compiler import functions as F
-from ..._compiler.composites import decompose_composites
 from ..._compiler.dtypes import OBJECT
 from ..._compiler.ir import Node, Op
-from ..._definitions import inputs
-from ..._definitions.options import is_moderate
-from ..._definitions.regression import ERROR_FUNCTIONS
+from ..._definitions.inputs import apply_mask
 from ..composed.primitives import call_kernel, call_like
-from ..interface import LossCall
-from .elementwise import KernelPair, call_loss_kernel, substitute_kernels
+from ..constraints import MODERATE_RANGE, find_violation, is_option_in_range, supports_kernels
+from ..target import Target
+from .elementwise import Forms, KernelPair, apply_kernel_pair, call_loss_kernel, spread_over_terms
 
 _LOG_COSH_BOUND = 20
-_ASCEND_ONLY = "only an Ascend has a cheaper form of this loss"
-_EXTREME_OPTION = "an option is so large or so small that intermediate results could leave the range of float32"
+_ZERO = F.create_constant(0, "float64")
 
 
-def _create_ascend_kernels(forward_name: str, backward_name: str) -> KernelPair:
-    return KernelPair(
-        lambda reduction, x, y: call_loss_kernel(forward_name, reduction, x, y, reduction),
-        lambda reduction, grad_output, x, y: call_kernel(x, backward_name, grad_output, x, y, reduction),
-        can_reduce=True,
-    )
+def _apply_to_difference(kernels: KernelPair, error: Node) -> Forms | str:
+    """The kernels subtract by themselves, so a mask moves from the difference to its operands."""
+    is_masked = error.op is Op.SELECT and F.is_constant(error.inputs[2], 0)
+    valid_mask, difference = error.inputs[:2] if is_masked else (None, error)
+    if difference.op is not Op.SUB or any(x.shape != error.shape or -1 in x.shape for x in difference.inputs):
+        return "the kernels subtract only floats of one known shape"
+    return apply_kernel_pair(kernels, [apply_mask(x, valid_mask) for x in difference.inputs])
 
 
-_L1_KERNELS = _create_ascend_kernels("L1LossExt", "L1LossBackwardExt")
-_MSE_KERNELS = _create_ascend_kernels("MSELossExt", "MSELossGradExt")
+def _call_forward(name: str, reduction: str, x: Node, y: Node) -> Node:
+    return call_loss_kernel(name, reduction, x, y, reduction)
+
+
+def _call_backward(name: str, reduction: str, grad_output: Node, x: Node, y: Node) -> Node:
+    return call_kernel(x, name, grad_output, x, y, reduction)
 
 
 @lru_cache(maxsize=64)
@@ -52,75 +53,58 @@ def _call_smooth_l1(like: Node, name: str, beta: Node, reduction: str, *operands
     return call_like(like, _run_smooth_l1, *attributes, *operands)
 
 
-def _create_smooth_l1_kernels(beta: Node, scale: Node | float, device: str) -> KernelPair:
-    """The kernels of `scale` · SmoothL1."""
+def _call_smooth_l1_backward(beta: Node, reduction: str, grad_output: Node, x: Node, y: Node) -> Node:
+    return _call_smooth_l1(x, "SmoothL1LossGrad", beta, reduction, x, y, grad_output)
+
+
+def lower_absolute_error(target: Target, error: Node) -> Forms | str:
+    if reason := find_violation("L1LossExt", error, target):
+        return reason
+    backward = partial(_call_backward, "L1LossBackwardExt")
+    if reason := find_violation("L1LossBackwardExt", error, target):
+        if not supports_kernels("SmoothL1LossGrad", error, target, _ZERO):
+            return reason
+        backward = partial(_call_smooth_l1_backward, _ZERO)
+    return _apply_to_difference(KernelPair(partial(_call_forward, "L1LossExt"), backward), error)
+
+
+def lower_squared_error(target: Target, error: Node) -> Forms | str:
+    kernels = KernelPair(partial(_call_forward, "MSELossExt"), partial(_call_backward, "MSELossGradExt"))
+    return find_violation("MSELossExt MSELossGradExt", error, target) or _apply_to_difference(kernels, error)
+
+
+def lower_smooth_l1(target: Target, error: Node, beta: F.Operand, scale: F.Operand = 1) -> Forms | str:
+    """`scale` · SmoothL1."""
+    option = beta if isinstance(beta, Node) else F.create_constant(beta, "float64")
 
     def compute_value(reduction: str, x: Node, y: Node) -> Node:
         like = x if reduction == "none" else F.create_constant(0, x.dtype)
-        return _call_smooth_l1(like, "SmoothL1Loss", beta, reduction, x, y) * scale
+        return _call_smooth_l1(like, "SmoothL1Loss", option, reduction, x, y) * scale
 
     def compute_gradient(reduction: str, grad_output: Node, x: Node, y: Node) -> Node:
-        return _call_smooth_l1(x, "SmoothL1LossGrad", beta, reduction, x, y, grad_output * scale)
+        if supports_kernels("SmoothL1LossGrad", x, target, option):
+            return _call_smooth_l1_backward(option, reduction, grad_output * scale, x, y)
+        return spread_over_terms(grad_output * (scale / option), reduction, x) * F.clamp(x - y, -option, option)
 
     # The accuracy of the GPU kernel's sum is not established.
-    return KernelPair(compute_value, compute_gradient, can_reduce=device != "GPU")
+    kernels = KernelPair(compute_value, compute_gradient, can_reduce=target.device != "GPU")
+    return find_violation("SmoothL1Loss", error, target, option) or _apply_to_difference(kernels, error)
 
 
-def _select_kernels(call: LossCall, terms: Node, error: Node) -> KernelPair | str:
-    target = call.target
-    if terms is abs(error):
-        return _L1_KERNELS if target.device == "Ascend" else _ASCEND_ONLY
-    if terms is F.square(error):
-        # A 910A lacks the backward kernel.
-        return _MSE_KERNELS if target.device == "Ascend" and not target.has_legacy_ascend_chip else _ASCEND_ONLY
-    if target.device == "CPU":
-        return "the CPU's SmoothL1Loss kernel is slower than the composed graph"
-    if call.options.get("delta") == inf or not all(map(is_moderate, call.config.scalar_values)):
-        return _EXTREME_OPTION
-    if "delta" in call.options:
-        return _create_smooth_l1_kernels(call.options["delta"], call.options["delta"], target.device)
-    return _create_smooth_l1_kernels(call.options["beta"], 1, target.device)
+def lower_huber(target: Target, error: Node, delta: F.Operand) -> Forms | str:
+    return lower_smooth_l1(target, error, delta, delta)
 
 
-def _get_masked_operands(call: LossCall) -> tuple[Node, Node, Node, Node]:
-    """The definition's nodes for the terms, the error, the logits and the labels."""
-    logits, labels, _, mask = call.operands
-    assert logits is not None
-    assert labels is not None
-    operands = inputs.compute_error(logits, labels)
-    error, x, y = (inputs.apply_mask(x, inputs.convert_mask(mask, operands[0].shape)) for x in operands)
-    return decompose_composites([ERROR_FUNCTIONS[call.spec](error, **call.options)])[0], error, x, y
-
-
-def lower_distance(call: LossCall) -> Node | str:
-    """L1, MSE, SmoothL1 and Huber, which is delta · SmoothL1."""
-    logits, labels = call.inputs[:2]
-    if logits.shape != labels.shape or not logits.shape:
-        return "the kernels need inputs of one shape, with at least one axis"
-    if "float" not in logits.dtype + labels.dtype:
-        return "the kernels do not subtract integers exactly"
-    terms, error, x, y = _get_masked_operands(call)
-    kernels = _select_kernels(call, terms, error)
-    return kernels if isinstance(kernels, str) else substitute_kernels(call, terms, kernels, (x, y))
-
-
-def _compute_charbonnier(error: Node, eps: Node) -> Node:
+def lower_charbonnier(target: Target, error: Node, eps: F.Operand) -> Forms | str:
+    """The definition scales the error by 1 / eps and back, which a moderate eps does not need."""
+    if reason := find_violation("ClampTensor", error, target):
+        return reason
+    if not is_option_in_range(eps, MODERATE_RANGE, target):
+        return f"'eps' is not known to lie in {list(MODERATE_RANGE)}"
     # Beyond the bound, the curve is |d| within float32 precision.
     bounded = F.clamp(error, -1e4 * eps, 1e4 * eps)
-    root = F.sqrt(F.square(bounded) + F.square(eps))
-    return F.with_derivative(F.maximum(root, abs(error)), error, bounded / root)
-
-
-def lower_charbonnier(call: LossCall) -> Node | str:
-    """The definition scales the error by 1 / eps and back, which a moderate eps does not need."""
-    if call.target.device != "Ascend":
-        return _ASCEND_ONLY
-    if not isinstance(call.options["eps"], Node):
-        return lower_distance(call)
-    if not all(map(is_moderate, call.config.scalar_values)):
-        return _EXTREME_OPTION
-    terms, error, *_ = _get_masked_operands(call)
-    return F.substitute_nodes(call.graph.outputs, {terms: _compute_charbonnier(error, call.options["eps"])})[0]
+    root = F.sqrt(F.square(bounded) + eps * eps)
+    return {"none": F.with_derivative(F.maximum(root, abs(error)), error, bounded / root)}
 
 
 def _compute_log_cosh(reduction: str, error: Node) -> Node:
@@ -130,18 +114,13 @@ def _compute_log_cosh(reduction: str, error: Node) -> Node:
     doubled = F.log1p(F.square(F.tanh(bounded) * call_kernel(bounded, "Cosh", bounded)))
     if reduction != "none":
         doubled = F.reshape((F.reduce_mean if reduction == "mean" else F.reduce_sum)(doubled, None), ())
-    return 0.5 * doubled + _L1_KERNELS.compute_value(reduction, error, bounded)
+    return 0.5 * doubled + _call_forward("L1LossExt", reduction, error, bounded)
 
 
 def _compute_log_cosh_gradient(reduction: str, grad_output: Node, error: Node) -> Node:
-    factor = grad_output / error.size if reduction == "mean" else grad_output
-    return factor * F.tanh(F.clamp(error, -_LOG_COSH_BOUND, _LOG_COSH_BOUND))
+    return spread_over_terms(grad_output, reduction, error) * F.tanh(F.clamp(error, -_LOG_COSH_BOUND, _LOG_COSH_BOUND))
 
 
-def lower_log_cosh(call: LossCall) -> Node | str:
-    if call.target.device != "Ascend":
-        return _ASCEND_ONLY
-    terms, error, *_ = _get_masked_operands(call)
-    if not error.shape:
-        return "the kernels need inputs with at least one axis"
-    return substitute_kernels(call, terms, KernelPair(_compute_log_cosh, _compute_log_cosh_gradient, True), (error,))
+def lower_log_cosh(target: Target, error: Node) -> Forms | str:
+    kernels = KernelPair(_compute_log_cosh, _compute_log_cosh_gradient)
+    return find_violation("Tanh Cosh L1LossExt", error, target) or apply_kernel_pair(kernels, (error,))

@@ -1,4 +1,4 @@
-"""Replaces the terms of an elementwise loss by a pair of kernels, together with their reduction where there is one."""
+"""The terms of an elementwise loss as a pair of kernels, together with their reduction where there is one."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,9 @@ from typing import NamedTuple
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
 from ..composed.primitives import call_kernel
-from ..interface import LossCall
+
+# An op's value under "none", and optionally cheaper forms of its "sum" and "mean" over all elements.
+Forms = dict[str, Node]
 
 # The next float32 after 1. Times this, the largest finite number overflows, and any other moves by at most 2 ulp.
 OVERFLOW_FACTOR = 1 + 2.0**-23
@@ -19,7 +21,7 @@ class KernelPair(NamedTuple):
     # Takes the reduction, the output's gradient and the operands, and gives the first operand's gradient.
     compute_gradient: Callable[..., Node]
     # Whether the kernels also reduce, and as accurately as the composed graph does.
-    can_reduce: bool
+    can_reduce: bool = True
 
 
 def call_loss_kernel(name: str, reduction: str, *arguments: object, attributes: tuple[object, ...] = ()) -> Node:
@@ -27,6 +29,11 @@ def call_loss_kernel(name: str, reduction: str, *arguments: object, attributes: 
     assert isinstance(arguments[0], Node)
     like = arguments[0] if reduction == "none" else F.create_constant(0, "float32")
     return call_kernel(like, name, *arguments, attributes=attributes)
+
+
+def spread_over_terms(x: Node, reduction: str, terms: Node) -> Node:
+    """The scalar `x`, divided by the number of terms for 'mean'."""
+    return x / terms.size if reduction == "mean" else x
 
 
 def _compute_vjp(
@@ -43,24 +50,19 @@ def _compute_vjp(
     else:
         # Expanding the output's gradient would cost as much, and could leave a full-size constant in the graph.
         gradient = grad_output * kernels.compute_gradient("sum", F.create_constant(1, "float32"), *operands)
-    scale = grad_output / operands[0].size if reduction == "mean" else grad_output
-    return [gradient, *([scale * derivative for derivative in derivatives] or [-gradient] * (operand_count - 1))]
+    grad_labels = spread_over_terms(grad_output, reduction, operands[0]) * derivatives[0] if derivatives else -gradient
+    return [gradient, grad_labels][:operand_count]
 
 
-def substitute_kernels(
-    call: LossCall, terms: Node, kernels: KernelPair, operands: Sequence[Node], derivatives: Sequence[Node] = ()
-) -> Node:
-    """The loss's value, with `kernels` in place of the node `terms` of its definition.
-
-    `derivatives` are those of `terms` for the operands after the first. Without them, `terms` is a function of one
-    operand, or of the difference of two.
-    """
-    replaced = {"none": terms}
-    if kernels.can_reduce and terms.size > 1:
-        replaced |= {"sum": F.reduce_sum(terms, None), "mean": F.reduce_mean(terms, None)}
-    replacements = {}
-    for reduction, node in replaced.items():
-        value = F.reshape(kernels.compute_value(reduction, *operands), node.shape)
-        rule = partial(_compute_vjp, kernels, reduction, len(operands))
-        replacements[node] = F.custom_vjp(value, rule, operands, derivatives)
-    return F.substitute_nodes(call.graph.outputs, replacements)[0]
+def apply_kernel_pair(kernels: KernelPair, operands: Sequence[Node], *label_derivative: Node) -> Forms:
+    """Operands after the second get no gradient. Without `label_derivative`, the second gets the first's, negated."""
+    can_reduce = kernels.can_reduce and set(operands[0].shape) != {1}
+    return {
+        reduction: F.custom_vjp(
+            kernels.compute_value(reduction, *operands),
+            partial(_compute_vjp, kernels, reduction, len(operands)),
+            operands[:2],
+            (*operands[2:], *label_derivative),
+        )
+        for reduction in (("none", "sum", "mean") if can_reduce else ("none",))
+    }

@@ -7,22 +7,13 @@ from mindspore import ops
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
+from ..._compiler.shapes import is_static
 from ..composed.primitives import call_kernel, call_like, create_tensor_literal, get_primitive
-from ..interface import LossCall
+from ..constraints import supports_kernels
 from ..target import Target
 
 # A band matrix has size² elements, and the product takes `size` multiplications for each pixel.
 _MAX_BAND_SIZE = 2048
-
-
-def lower_ssim(call: LossCall) -> Node | str:
-    target = call.target
-    if target.has_amp_strategy and target.mode == "graph":
-        return "amp would run the filters in 16 bits"
-    # The variances cancel, so they need all 24 bits. Convolutions default to 11 bits on both kinds of accelerator.
-    if target.device == "GPU" or target.has_legacy_ascend_chip:
-        return "the device's matrix units do not compute in float32 by default"
-    return call.graph.outputs[0]
 
 
 def fold_factor_into_taps(node: Node) -> Node:
@@ -46,7 +37,7 @@ def _create_band_matrix(size: int, taps: tuple[float, ...], padding: int, is_tra
 
 def _multiply_band(node: Node) -> Node:
     (x,), (axis, taps, padding) = node.inputs, node.attributes
-    if x.shape[axis] > _MAX_BAND_SIZE or len(x.shape) < 2:
+    if x.shape[axis] > _MAX_BAND_SIZE:
         return node
     band = _create_band_matrix(x.shape[axis], taps, padding, axis == -2)
     return call_kernel(node, "MatMulExt", *((band, x) if axis == -2 else (x, band)))
@@ -54,8 +45,6 @@ def _multiply_band(node: Node) -> Node:
 
 def _convolve(node: Node) -> Node:
     (x,), (axis, taps, padding) = node.inputs, node.attributes
-    if len(x.shape) < 2:
-        return node
     kernel_size = (len(taps), 1) if axis == -2 else (1, len(taps))
     pads = (padding, padding, 0, 0) if axis == -2 else (0, 0, padding, padding)
     images, result = (F.reshape(y, (y.size // (y.shape[-2] * y.shape[-1]), 1, *y.shape[-2:])) for y in (x, node))
@@ -65,4 +54,10 @@ def _convolve(node: Node) -> Node:
 
 
 def lower_correlate(node: Node, target: Target) -> Node:
-    return _multiply_band(node) if target.device == "Ascend" else _convolve(node)
+    (x,) = node.inputs
+    # amp would run either kernel in 16 bits.
+    if (target.has_amp_strategy and target.mode == "graph") or not is_static(x.shape):
+        return node
+    if supports_kernels("MatMulExt", x, target):
+        return _multiply_band(node)
+    return _convolve(node) if supports_kernels("Conv2D", x, target) else node

@@ -3,29 +3,31 @@
 from functools import partial
 
 from ..._compiler import functions as F
-from ..._compiler.composites import get_composite_arguments
 from ..._compiler.decompositions import get_max_finite
-from ..._compiler.ir import CLASS_AXIS, Node, Op, sort_topologically
+from ..._compiler.ir import CLASS_AXIS, Node
 from ..._definitions.inputs import apply_mask
 from ..._definitions.softmax import (
     Targets,
-    compute_cross_entropy_terms,
+    compute_softmax_vjp,
     subtract_targets,
     sum_classes,
     sum_coefficients,
 )
 from ..composed.gather import clamp_labels, lower_gather
 from ..composed.primitives import call_kernel
-from ..interface import LossCall
+from ..constraints import find_violation, supports_kernels
 from ..target import Target
-from .elementwise import OVERFLOW_FACTOR
+from .elementwise import OVERFLOW_FACTOR, Forms, spread_over_terms
+
+
+def _drop_unit_positions(table: Node) -> Node:
+    """As the last axis, the class axis is contiguous for a kernel."""
+    return F.squeeze(table, (-1,)) if table.shape[2] == 1 else table
 
 
 def _call_class_kernel(name: str, *tables: Node) -> Node:
-    """A kernel along the class axis. As the last axis, it is contiguous for the kernel."""
-    shape = tables[0].shape
-    operands = [F.reshape(x, shape[:2] if shape[2] == 1 else shape) for x in tables]
-    return F.reshape(call_kernel(operands[0], name, *operands, attributes=(1,)), shape)
+    operands = list(map(_drop_unit_positions, tables))
+    return F.reshape(call_kernel(operands[0], name, *operands, attributes=(1,)), tables[0].shape)
 
 
 def _propagate_nan(values: Node, table: Node, target: Target) -> Node:
@@ -40,20 +42,16 @@ def _propagate_nan(values: Node, table: Node, target: Target) -> Node:
 
 
 def _compute_logit_gradient(grad_output: Node, log_probs: Node, targets: Targets, target: Target) -> Node:
-    if target.device == "CPU":
-        # Its LogSoftmaxGrad takes twice as long as these ops.
-        factors = _propagate_nan(grad_output * sum_coefficients(targets, log_probs), log_probs, target)
-        scaled_probabilities = F.exp(log_probs) * factors
-        return subtract_targets(scaled_probabilities, grad_output, targets)
-    has_fused_kernel = target.device == "Ascend" and not target.has_legacy_ascend_chip
-    row_count, class_count, position_count = log_probs.shape
-    if has_fused_kernel and position_count == 1 and F.is_constant(targets.dense, 0):
+    rows = _drop_unit_positions(log_probs)
+    if F.is_constant(targets.dense, 0) and supports_kernels("CrossEntropyLossGrad", rows, target):
         # One kernel for softmax - one-hot, times a factor for each row.
-        rows = F.reshape(log_probs, (row_count, class_count))
-        factors = F.reshape(F.broadcast_to(grad_output * targets.sparse, targets.indices.shape), (row_count,))
-        labels = F.reshape(F.cast(targets.indices, "int64"), (row_count,))
+        factors = F.reshape(F.broadcast_to(grad_output * targets.sparse, targets.indices.shape), rows.shape[:1])
+        labels = F.reshape(F.cast(targets.indices, "int64"), rows.shape[:1])
         gradient = call_kernel(rows, "CrossEntropyLossGrad", factors, rows, labels, None, None, None, "none")
         return F.reshape(gradient, log_probs.shape)
+    if not supports_kernels("LogSoftmaxGrad", rows, target):
+        factors = _propagate_nan(grad_output * sum_coefficients(targets, log_probs), log_probs, target)
+        return subtract_targets(F.exp(log_probs) * factors, grad_output, targets)
     negated = -grad_output
     grad_log_probs = F.create_constant(0, log_probs.dtype)
     if not F.is_constant(targets.sparse, 0):
@@ -84,20 +82,17 @@ def _compute_dense_terms(dense: Node, log_probs: Node, target: Target, is_summed
     """-Σ dense · log_probs for each row, or with `is_summed` for all rows."""
     if dense.is_host_scalar:
         return -dense * sum_classes(log_probs)
-    if target.has_legacy_ascend_chip:
-        return -sum_classes(dense * log_probs)
-    # A class with a zero coefficient may have the logit -inf. With a coefficient of 1, the factor restores inf.
-    finite = F.maximum(-get_max_finite(log_probs.dtype), log_probs)
+    finite, factor = log_probs, -1.0
+    if not target.has_legacy_ascend_chip:
+        # A class with a zero coefficient may have the logit -inf. With a coefficient of 1, the factor restores inf.
+        finite, factor = F.maximum(-get_max_finite(log_probs.dtype), log_probs), -OVERFLOW_FACTOR
     if not is_summed:
-        return sum_classes(dense * finite) * -OVERFLOW_FACTOR
+        return sum_classes(dense * finite) * factor
     vectors = (F.reshape(x, (x.size,)) for x in (dense, finite))
-    return F.reshape(call_kernel(F.create_constant(0, finite.dtype), "Dot", *vectors) * -OVERFLOW_FACTOR, (1,))
+    return F.reshape(call_kernel(F.create_constant(0, finite.dtype), "Dot", *vectors) * factor, (1,))
 
 
-def _compute_entropy(
-    logits: Node, targets: Targets, valid_mask: Node | None, *, target: Target, is_summed: bool = False
-) -> Node:
-    """The native form of `compute_cross_entropy_terms`."""
+def _compute_entropy(target: Target, logits: Node, targets: Targets, valid_mask: Node | None, is_summed: bool) -> Node:
     log_probs = _call_class_kernel("LogSoftmax", logits)
     terms = label_log_probs = indices = F.create_constant(0, logits.dtype)
     if not F.is_constant(targets.sparse, 0):
@@ -120,44 +115,28 @@ def _compute_entropy(
     )
 
 
-def lower_cross_entropy(call: LossCall) -> Node:
-    target, totals = call.target, {}
-
-    def compute_entropy(logits: Node, targets: Targets, valid_mask: Node | None) -> Node:
-        terms = _compute_entropy(logits, targets, valid_mask, target=target)
-        # Dot multiplies and sums in one kernel.
-        has_dot = target.device == "Ascend" and not target.has_legacy_ascend_chip
-        if has_dot and targets.dense.shape == logits.shape and F.is_constant(targets.sparse, 0):
-            total = _compute_entropy(logits, targets, valid_mask, target=target, is_summed=True)
-            totals.update({F.reduce_sum(terms, None): total, F.reduce_mean(terms, None): total / terms.size})
-        return terms
-
-    def lower_composite(node: Node) -> Node:
-        if node.op is not Op.COMPOSITE:
-            return node
-        is_entropy = node.attributes[0] is compute_cross_entropy_terms
-        return compute_entropy(*get_composite_arguments(node)) if is_entropy else node.inputs[0]
-
-    (value,) = F.rewrite_nodes(call.composite_graph.outputs, lower_composite)
-    return F.substitute_nodes([value], totals)[0]
+def lower_cross_entropy(target: Target, logits: Node, targets: Targets, valid_mask: Node | None) -> Forms | str:
+    if reason := find_violation("LogSoftmax", logits, target):
+        return reason
+    terms = _compute_entropy(target, logits, targets, valid_mask, is_summed=False)
+    is_dense = targets.dense.shape == logits.shape and F.is_constant(targets.sparse, 0)
+    if not (is_dense and supports_kernels("Dot", logits, target)) or set(terms.shape) == {1}:
+        return {"none": terms}
+    # Dot multiplies and sums in one kernel.
+    total = _compute_entropy(target, logits, targets, valid_mask, is_summed=True)
+    return {"none": terms, "sum": total, "mean": spread_over_terms(total, "mean", terms)}
 
 
-def _compute_softmax_vjp(grad_output: Node, logits: Node, probabilities: Node) -> tuple[Node]:
+def _call_softmax_backward(grad_output: Node, logits: Node, probabilities: Node) -> tuple[Node]:
     return (call_kernel(logits, "SoftmaxBackward", grad_output, probabilities, 1),)
 
 
-def lower_soft_dice(call: LossCall) -> Node | str:
-    nodes = sort_topologically(call.graph.outputs)
-    softmax = next((node for node in nodes if node.op is Op.CUSTOM_VJP), None)
-    if softmax is None:
-        return "only the activation 'softmax' has a cheaper form"
-    # Only Ascend has a backward kernel.
-    rule = _compute_softmax_vjp if call.target.device == "Ascend" else softmax.attributes[0]
-    replaced, logits, valid_mask = softmax, softmax.inputs[1], None
-    if logits.op is Op.SELECT and logits.inputs[0].shape[CLASS_AXIS] == 1:
-        # A mask of whole positions need not precede the softmax, and zero probabilities give a zero gradient.
-        valid_mask, logits, _ = logits.inputs
-        replaced = apply_mask(softmax, valid_mask)
+def lower_softmax(target: Target, logits: Node, valid_mask: Node | None) -> Forms | str:
+    if reason := find_violation("Softmax", logits, target):
+        return reason
+    # A mask of whole positions need not precede the softmax, and zero probabilities give a zero gradient.
+    if valid_mask is not None and valid_mask.shape[CLASS_AXIS] != 1:
+        logits = F.select(valid_mask, logits, -get_max_finite(logits.dtype))
     probabilities = apply_mask(_call_class_kernel("Softmax", logits), valid_mask)
-    native = F.custom_vjp(probabilities, rule, (logits,), (probabilities,))
-    return F.substitute_nodes(call.graph.outputs, {replaced: native})[0]
+    rule = _call_softmax_backward if supports_kernels("SoftmaxBackward", logits, target) else compute_softmax_vjp
+    return {"none": F.custom_vjp(probabilities, rule, (logits,), (probabilities,))}

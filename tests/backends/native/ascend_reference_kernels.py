@@ -1,34 +1,44 @@
-"""Stand-ins for the Ascend kernels that the CPU lacks, written from the formulas in CANN's operator documentation.
+"""Stand-ins for Ascend's kernels, with the arithmetic of their sources in CANN 8.1 and CANN's open repositories.
 
-Each computes in float64 and rounds to float32 where the kernel stores a result. They have no guards of their own:
-0 · inf is NaN here, so a lowering that relies on an undocumented special case fails.
+They compute in float32, apart from sums, and keep each chip's inaccuracies and special cases. So a lowering fails if it
+calls a kernel outside its constraints. The saturating arithmetic of the 910A and 310P is not reproduced.
 """
 
 import numpy as np
 from mindspore import Tensor
 
-REFERENCE_KERNELS = {}
+_FUNCTIONS = {}
+LEGACY_CHIPS = ("ascend910", "ascend310p")
 
 
-def register_kernel(name):
-    """Wrap a function of the primitive's attributes and then its inputs as a primitive class."""
+def register_kernel(name, takes_chip=False):
+    """Register a function of the chip if it asks for that, the primitive's attributes, and then its inputs."""
 
     def register(function):
-        class ReferenceKernel:
-            def __init__(self, *attributes):
-                self.name, self._attributes = name, attributes
-
-            def __call__(self, *inputs):
-                arrays = [x.asnumpy() if isinstance(x, Tensor) else x for x in inputs]
-                dtype = next(x.dtype for x in arrays if isinstance(x, np.ndarray))
-                widened = [x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x for x in arrays]
-                with np.errstate(all="ignore"):
-                    return Tensor(np.array(function(*self._attributes, *widened), dtype, order="C"))
-
-        REFERENCE_KERNELS[name] = ReferenceKernel
+        _FUNCTIONS[name] = (function, takes_chip)
         return function
 
     return register
+
+
+def create_kernel_class(name, chip):
+    function, takes_chip = _FUNCTIONS[name]
+
+    class ReferenceKernel:
+        def __init__(self, *attributes):
+            self.name, self._arguments = name, (chip, *attributes) if takes_chip else attributes
+
+        def __call__(self, *inputs):
+            arrays = [x.asnumpy() if isinstance(x, Tensor) else x for x in inputs]
+            dtype = next(x.dtype for x in arrays if isinstance(x, np.ndarray))
+            with np.errstate(all="ignore"):
+                return Tensor(np.array(function(*self._arguments, *arrays), dtype, order="C"))
+
+    return ReferenceKernel
+
+
+def create_kernel_classes(chip):
+    return {name: create_kernel_class(name, chip) for name in _FUNCTIONS}
 
 
 def reduce_terms(terms, reduction):
@@ -50,10 +60,24 @@ def compute_l1(x, y, reduction):
     return reduce_terms(np.abs(x - y), reduction)
 
 
-@register_kernel("L1LossBackwardExt")
-def compute_l1_gradient(grad_output, x, y, reduction):
-    # The documentation gives no formula. CANN's published kernel compares the inputs.
-    return scale_gradient(grad_output, (x > y) * 1.0 - (x < y), reduction)
+@register_kernel("L1LossBackwardExt", takes_chip=True)
+def compute_l1_gradient(chip, grad_output, x, y, reduction):
+    is_negative = x < y if chip == "ascend950" else (x != y) & ~(x > y)
+    return scale_gradient(grad_output, (x > y) * 1.0 - is_negative, reduction)
+
+
+@register_kernel("SmoothL1Loss")
+def compute_smooth_l1(beta, reduction, x, y):
+    distance, beta = np.abs(x - y), np.float32(beta)
+    return reduce_terms(np.where(distance < beta, distance / 2 * distance * (1 / beta), distance - beta / 2), reduction)
+
+
+@register_kernel("SmoothL1LossGrad")
+def compute_smooth_l1_gradient(beta, reduction, x, y, grad_output):
+    # The comparisons see 0 in place of NaN, and the three regions are added.
+    compared = np.where(np.isnan(x - y), 0, x - y)
+    inner = np.where(np.abs(compared) < beta, (x - y) / np.float32(beta + 1e-6), 0)
+    return scale_gradient(grad_output, inner + (compared >= beta) - (compared <= -beta), reduction)
 
 
 @register_kernel("MSELossExt")
@@ -68,7 +92,9 @@ def compute_mse_gradient(grad_output, x, y, reduction):
 
 @register_kernel("BCEWithLogitsLoss")
 def compute_bce_with_logits(reduction, x, y, weight, pos_weight):
-    terms = get_weight(pos_weight) * y * np.logaddexp(0, -x) + (1 - y) * np.logaddexp(0, x)
+    shift = np.maximum(-x, 0)
+    softplus = np.log(np.exp(-shift) + np.exp(-shift - x)) + shift
+    terms = (1 - y) * x + ((get_weight(pos_weight) - 1) * y + 1) * softplus
     return reduce_terms(get_weight(weight) * terms, reduction)
 
 
@@ -79,12 +105,11 @@ def compute_bce_with_logits_gradient(grad_output, x, y, weight, pos_weight, redu
     return scale_gradient(grad_output, get_weight(weight) * derivative, reduction)
 
 
-@register_kernel("BinaryCrossEntropy")
-def compute_bce(reduction, p, y, weight):
-    # CANN declares this kernel and its gradient compatible with PyTorch's, which documents the bound.
+@register_kernel("BinaryCrossEntropy", takes_chip=True)
+def compute_bce(chip, reduction, p, y, weight):
     assert weight is None or weight.shape == p.shape
-    terms = -y * np.maximum(np.log(p), -100) - (1 - y) * np.maximum(np.log1p(-p), -100)
-    return reduce_terms(get_weight(weight) * terms, reduction)
+    log_p, log_complement = (np.maximum(np.log(x), np.log(1e-12) if chip in LEGACY_CHIPS else -100) for x in (p, 1 - p))
+    return reduce_terms(get_weight(weight) * -(y * log_p + (1 - y) * log_complement), reduction)
 
 
 @register_kernel("BinaryCrossEntropyGrad")
@@ -94,13 +119,21 @@ def compute_bce_gradient(reduction, p, y, grad_output, weight):
 
 @register_kernel("KLDiv")
 def compute_kl_divergence(x, y, reduction, log_target):
-    return reduce_terms(np.exp(y) * (y - x) if log_target else np.where(y <= 0, np.nan, y * (np.log(y) - x)), reduction)
+    return reduce_terms(np.exp(y) * (y - x) if log_target else y * (np.log(np.where(y == 0, 1, y)) - x), reduction)
+
+
+@register_kernel("KLDivLoss")
+def compute_legacy_kl_divergence(reduction, x, y):
+    assert reduction in ("none", "sum")
+    tiny, positive = np.float32(1.18e-38), np.maximum(y, 0)
+    return reduce_terms(positive / (positive + tiny) * (y * (np.log(np.maximum(y, tiny)) - x)), reduction)
 
 
 @register_kernel("CrossEntropyLossGrad")
 def compute_cross_entropy_gradient(grad_output, log_probs, labels, weight, grad_z_loss, log_sum_exp, reduction):
     assert (weight, grad_z_loss, log_sum_exp, reduction) == (None, None, None, "none")
     assert labels.dtype == np.int64
+    assert len(labels) <= 200_000
     assert grad_output.shape == labels.shape
     assert ((labels >= 0) & (labels < log_probs.shape[1])).all()
     return grad_output[:, None] * np.exp(log_probs) - grad_output[:, None] * np.eye(log_probs.shape[1])[labels]
@@ -120,8 +153,8 @@ def clamp_to_bounds(x, low, high):
 @register_kernel("LogSoftmax")
 def compute_log_softmax(axis, x):
     # The CPU's kernel confines a NaN to its own class, unlike the formula.
-    shifted = (x - x.max(axis, keepdims=True)).astype(np.float32).astype(np.float64)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, np.float64, keepdims=True).astype(np.float32))
 
 
 @register_kernel("SoftmaxBackward")
@@ -137,13 +170,23 @@ def compute_vector_norm(x, order, axes, keeps_axes, dtype):
     return np.sqrt(reduce_terms(np.square(x), "none").sum(axes, keepdims=keeps_axes))
 
 
+@register_kernel("MatMulExt", takes_chip=True)
+def multiply_matrices(chip, first, second):
+    dtype = np.float16 if chip in LEGACY_CHIPS else np.float32
+    return np.matmul(first.astype(dtype), second.astype(dtype), dtype=np.float64)
+
+
+@register_kernel("Tanh", takes_chip=True)
+def compute_tanh(chip, x):
+    # From the 910B on, a polynomial serves |x| < 0.55.
+    growth = np.exp(2 * np.minimum(x, 20))
+    return np.where((chip not in LEGACY_CHIPS) & (np.abs(x) < 0.55), np.tanh(x), (growth - 1) / (growth + 1))
+
+
 register_kernel("Clone")(np.copy)
 register_kernel("Cosh")(np.cosh)
-register_kernel("Dot")(np.dot)
+register_kernel("Dot")(lambda x, y: reduce_terms(x * y, "sum"))
 register_kernel("IndexSelect")(lambda table, axis, indices: np.take(table, indices, axis))
-register_kernel("MatMulExt")(np.matmul)
-# The CPU has these kernels, but they lose digits that the documented formulas keep.
-register_kernel("Expm1")(np.expm1)
+# The CPU has these kernels, but they lose digits that Ascend's keep.
 register_kernel("Log1p")(np.log1p)
 register_kernel("SoftplusExt")(lambda x: np.where(x > 20, x, np.logaddexp(0, x)))
-register_kernel("Tanh")(np.tanh)

@@ -1,15 +1,16 @@
 """The graphs that dispatch builds for an Ascend, run on the CPU against the float64 references.
 
 A kernel that the CPU has runs as it is, and `ascend_reference_kernels` stands in for the others. This tests the
-lowerings and their guards. It says nothing about what Ascend's kernels compute.
+lowerings, their guards and the constraints. It is not a run of Ascend's kernels.
 """
 
 import numpy as np
 import pytest
-from ascend_reference_kernels import REFERENCE_KERNELS
+from ascend_reference_kernels import create_kernel_classes
 from helpers import INF, NAN, assert_close, assert_matches_reference, compute_gradient, make_normal, make_tensor
 
 import mindspore_losses as losses
+from mindspore_losses._backends import constraints
 from mindspore_losses._backends.native import binary
 from mindspore_losses._compat import kernels
 from mindspore_losses._integration import dispatch
@@ -18,18 +19,26 @@ from mindspore_losses._testing.edge_cases import EDGE_CASES
 
 pytestmark = pytest.mark.cpu_only
 
+# The chip, and whether the kernels are those for GE.
+PLATFORMS = [("ascend910b", False), ("ascend910b", True), ("ascend910", False), ("ascend910", True)]
+PLATFORMS += [("ascend310p", False), ("ascend950", False), ("", True)]
 NATIVE_LOSSES = sorted(set(LOSSES) - {"nll", "quantile", "squared", "total_variation"})
 
 
 @pytest.fixture(autouse=True)
-def target_fields(monkeypatch, cleared_compile_cache):
-    """Makes dispatch see an Ascend. A test may change further fields of the `Target`."""
-    fields, create_target = {"device": "Ascend"}, dispatch.create_target
-    monkeypatch.setattr(dispatch, "create_target", lambda *arguments: create_target(*arguments)._replace(**fields))
-    for name, kernel_class in REFERENCE_KERNELS.items():
-        monkeypatch.setitem(kernels.KERNEL_CLASSES, name, kernel_class)
+def select_chip(monkeypatch, cleared_compile_cache):
+    """Makes dispatch see an Ascend 910B, or the chip that a test selects, with its choice of kernels for GE or not."""
+    create_target = dispatch.create_target
+
+    def select_chip(chip, uses_graph_engine=False):
+        fields = {"device": "Ascend", "chip": chip, "may_use_graph_engine": uses_graph_engine}
+        monkeypatch.setattr(dispatch, "create_target", lambda *arguments: create_target(*arguments)._replace(**fields))
+        for name, kernel_class in create_kernel_classes(chip).items():
+            monkeypatch.setitem(kernels.KERNEL_CLASSES, name, kernel_class)
+
+    select_chip("ascend910b")
     with devices.use_mode("eager"):
-        yield fields
+        yield select_chip
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -72,9 +81,11 @@ def test_weighted_rows_match_reference():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
-def test_legacy_chip_matches_reference(name, target_fields):
-    target_fields["has_legacy_ascend_chip"] = True
+@pytest.mark.parametrize("platform", PLATFORMS[1:], ids=str)
+def test_other_platform_matches_reference(name, platform, select_chip):
+    select_chip(*platform)
     assert_matches_reference(create_default_case(name))
+    assert_matches_reference(create_full_case(name))
 
 
 def is_small_float32_case(case):
@@ -122,8 +133,8 @@ def test_out_of_range_label_gives_nan_and_stays_in_bounds(label):
         assert compute_gradient(loss, logits, labels).shape == (2, 3)
 
 
-def test_out_of_range_label_gives_largest_loss_on_legacy_chip(target_fields):
-    target_fields["has_legacy_ascend_chip"] = True
+def test_out_of_range_label_gives_largest_loss_on_legacy_chip(select_chip):
+    select_chip("ascend910")
     loss = losses.CrossEntropyLoss(reduction="sum")
     assert_close(loss(make_normal(2, 3), make_tensor([0, 3], "int32")), np.finfo(np.float32).max)
 
@@ -136,3 +147,72 @@ def test_scheduled_delta_reaches_the_kernel():
 def test_extreme_beta_takes_the_composed_graph():
     # The kernel would square the error.
     assert_close(losses.SmoothL1Loss(beta=1e30)(make_tensor([1e25]), make_tensor([0])), [5e19])
+
+
+def check_l1_slope_at_nan():
+    gradient = compute_gradient(
+        losses.L1Loss("sum"), make_tensor([NAN, 1, INF, -INF, 0]), make_tensor([0, 1, 0, 0, NAN])
+    )
+    assert_close(gradient, [0, 0, 1, -1, 0])
+
+
+def check_small_beta():
+    for beta in (1e-6, 1e-3, 0.1):
+        logits, labels = make_tensor([beta / 2, -2 * beta]), make_tensor([0, 0])
+        assert_close(compute_gradient(losses.SmoothL1Loss(beta, "mean"), logits, labels), [0.25, -0.5])
+        assert_close(compute_gradient(losses.HuberLoss("sum", beta), logits, labels), [beta / 2, -beta])
+
+
+def check_tiny_probability():
+    assert_close(losses.BCELoss()(make_tensor([1e-20]), make_tensor([1])), 20 * np.log(10))
+
+
+def check_small_log_cosh():
+    assert_close(losses.LogCoshLoss()(make_tensor([1e-4]), make_tensor([0])), 5e-9)
+
+
+def check_ssim():
+    assert_matches_reference(create_default_case("ssim"))
+
+
+def check_row_limit():
+    assert_matches_reference(create_default_case("cross_entropy", shape=(200_001, 2)))
+
+
+# Each check, with a kernel and a chip on which it fails without that kernel's constraints.
+CONSTRAINT_CHECKS = {
+    check_l1_slope_at_nan: ("L1LossBackwardExt", "ascend910b"),
+    check_tiny_probability: ("BinaryCrossEntropy BinaryCrossEntropyGrad", "ascend910"),
+    check_small_log_cosh: ("Tanh", "ascend910"),
+    check_ssim: ("MatMulExt", "ascend310p"),
+    check_row_limit: ("CrossEntropyLossGrad", "ascend910b"),
+}
+
+
+@pytest.mark.parametrize("check", CONSTRAINT_CHECKS)
+def test_constraint_is_sufficient_and_necessary(check, select_chip, monkeypatch):
+    names, chip = CONSTRAINT_CHECKS[check]
+    select_chip(chip)
+    check()
+    for name in names.split():
+        monkeypatch.setitem(constraints._ROWS, (name, chip), constraints.KernelConstraint(name, (chip,)))
+    dispatch.clear_compile_cache()
+    with pytest.raises(AssertionError):
+        check()
+
+
+@pytest.mark.parametrize("uses_graph_engine", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+def test_kl_of_zero_targets_and_infinite_logits(uses_graph_engine, reduction, select_chip):
+    select_chip("ascend910b", uses_graph_engine)
+    loss, logits, labels = losses.KLDivLoss(reduction), make_tensor([-INF, NAN, -1, -2]), make_tensor([0, 0, -1e-12, 1])
+    assert_close(loss(logits, labels).sum(), 2)
+    np.testing.assert_allclose(compute_gradient(loss, logits, labels).asnumpy(), [0, 0, 0, -1], atol=2e-12)
+    assert_close(loss(make_tensor([-INF, -1]), make_tensor([1e-9, 1])).sum(), INF)
+    assert_close(loss(make_tensor([-1, -1]), make_tensor([NAN, 1])).sum(), NAN)
+
+
+def test_float64_matrix_product_is_rejected():
+    sample = SampleInput(create_default_case("linear_cross_entropy", dtype="float64"))
+    with pytest.raises(TypeError, match="no matrix product in float64"):
+        sample.create_loss()(*sample.create_tensors())

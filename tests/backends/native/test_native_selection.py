@@ -5,17 +5,19 @@ from helpers import NATIVE_CPU_LOSSES
 
 import mindspore_losses as losses
 from mindspore_losses._backends.interface import LossCall
-from mindspore_losses._backends.native import NativeBackend
+from mindspore_losses._backends.native import lower_composites
 from mindspore_losses._backends.target import Target
 from mindspore_losses._integration.dispatch import use_backends
 from mindspore_losses._testing import LOSSES, SampleInput, create_default_case
 
 
-def get_fallback_reason(loss, device, shape=(4, 3), dtype="float32", label_shape=None, **target_fields):
-    config, target = loss._get_config(), Target(device, "graph", **target_fields)
+def get_fallback_reason(loss, device, shape=(4, 3), dtype="float32", label_shape=None, chip="ascend910b"):
+    config, target = loss._get_config(), Target(device, "graph", chip=chip if device == "Ascend" else "")
     input_types = [(shape, dtype), (label_shape or shape, dtype), None, None, None]
     call = LossCall(config, input_types[: len(config.variant.spec.inputs)], target)
-    return NativeBackend().get_fallback_reason(call, target)
+    reasons = []
+    lower_composites(call.composite_graph.outputs, target, reasons)
+    return reasons[0] if reasons else "the loss has no composite op"
 
 
 @pytest.mark.parametrize(
@@ -41,10 +43,10 @@ def test_lowering_is_chosen_by_device(loss_class, expected_devices):
     ("arguments", "expected_text"),
     [
         ({"dtype": "float64"}, "float32"),
-        ({"dtype": "int32"}, "integers"),
-        ({"shape": (0, 3)}, "empty"),
+        ({"dtype": "int32"}, "only floats"),
+        ({"shape": ()}, "1 to 8 axes"),
         ({"shape": (1,) * 9}, "8 axes"),
-        ({"label_shape": (3,)}, "one shape"),
+        ({"label_shape": (3,)}, "one known shape"),
     ],
 )
 def test_unsupported_inputs_are_declined(arguments, expected_text):
@@ -52,12 +54,12 @@ def test_unsupported_inputs_are_declined(arguments, expected_text):
 
 
 def test_extreme_option_is_declined():
-    assert "range of float32" in get_fallback_reason(losses.SmoothL1Loss(beta=1e-38), "Ascend")
+    assert "option in [1e-15" in get_fallback_reason(losses.SmoothL1Loss(beta=1e-38), "Ascend")
 
 
 def test_legacy_chip_declines_the_kernel_that_it_lacks():
-    assert get_fallback_reason(losses.MSELoss(), "Ascend", has_legacy_ascend_chip=True)
-    assert get_fallback_reason(losses.L1Loss(), "Ascend", has_legacy_ascend_chip=True) is None
+    assert get_fallback_reason(losses.MSELoss(), "Ascend", chip="ascend910")
+    assert get_fallback_reason(losses.L1Loss(), "Ascend", chip="ascend910") is None
 
 
 @pytest.mark.cpu_only

@@ -1,0 +1,79 @@
+"""Replaces the composite ops of any graph by their native forms. It runs before the graph is differentiated."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..._compiler import functions as F
+from ..._compiler.composites import compute_inner_gradient, get_composite_arguments
+from ..._compiler.ir import Node, Op, sort_topologically
+from ..._definitions import binary, focal, probability, regression, softmax
+from ..target import Target
+from . import binary as native_binary
+from . import distance
+from . import softmax as native_softmax
+from .elementwise import Forms
+from .norms import lower_norm
+
+# Each takes the target and the op's arguments, and gives its forms or the reason why it has none.
+LOWERINGS: dict[Callable[..., Node], Callable[..., Forms | str]] = {
+    regression.compute_absolute_error: distance.lower_absolute_error,
+    regression.compute_squared_error: distance.lower_squared_error,
+    regression.compute_smooth_l1: distance.lower_smooth_l1,
+    regression.compute_huber: distance.lower_huber,
+    regression.compute_charbonnier: distance.lower_charbonnier,
+    regression.compute_log_cosh: distance.lower_log_cosh,
+    binary.compute_bce_with_logits_terms: native_binary.lower_bce_with_logits,
+    probability.compute_bce_terms: native_binary.lower_bce,
+    probability.compute_kl_terms: native_binary.lower_kl_divergence,
+    focal.compute_sigmoid_focal_terms: native_binary.lower_sigmoid_focal,
+    softmax.compute_cross_entropy_terms: native_softmax.lower_cross_entropy,
+    softmax.compute_softmax: native_softmax.lower_softmax,
+}
+
+
+class _LoweredRule(NamedTuple):
+    """A VJP rule may recompute composite ops, which do not exist until it is applied."""
+
+    rule: F.VjpRule
+    target: Target
+
+    def __call__(self, *nodes: Node) -> Sequence[Node | None]:
+        gradients = self.rule(*nodes)
+        roots = [x for x in gradients if x is not None]
+        if not any(x.op is Op.COMPOSITE for x in sort_topologically(roots, nodes)):
+            return gradients
+        lowered = iter(lower_composites(roots, self.target))
+        return [x if x is None else next(lowered) for x in gradients]
+
+
+def lower_composites(
+    roots: Iterable[Node], target: Target, reasons: list[str | None] | None = None
+) -> tuple[Node, ...]:
+    """`reasons` receives None for each op that is lowered, and the reason for each that is decomposed instead."""
+    reduced_forms: dict[Node, Node] = {}
+
+    def lower_node(node: Node) -> Node:
+        name = node.attributes[0] if node.op in (Op.CUSTOM_VJP, Op.COMPOSITE) else None
+        if node.op is Op.CUSTOM_VJP and not isinstance(name, _LoweredRule):
+            rule = _LoweredRule(node.attributes[0], target)
+            return Node(node.op, node.inputs, node.shape, node.dtype, (rule, *node.attributes[1:]))
+        if name is compute_inner_gradient:
+            return compute_inner_gradient(*get_composite_arguments(node)).inputs[0]
+        decomposition = node.inputs[0] if node.op is Op.COMPOSITE else node
+        if node.op is Op.NORM:
+            forms = lower_norm(target, node)
+        elif node.op is Op.COMPOSITE and name in LOWERINGS:
+            forms = LOWERINGS[name](target, *get_composite_arguments(node))
+        else:
+            return reduced_forms.get(node, decomposition)
+        if reasons is not None:
+            reasons.append(forms if isinstance(forms, str) else None)
+        if isinstance(forms, str):
+            return decomposition
+        terms = forms["none"]
+        for reduction, reduce_terms in (("sum", F.reduce_sum), ("mean", F.reduce_mean)):
+            if reduction in forms:
+                reduced_forms[reduce_terms(terms, None)] = F.reshape(forms[reduction], (1,))
+        return terms
+
+    return F.rewrite_nodes(roots, lower_node)
