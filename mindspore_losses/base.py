@@ -69,18 +69,13 @@ class RegressionLoss(Loss):
         """The loss of each element. `error` is logits − labels; all three are float32, or all float64."""
         raise NotImplementedError(f"{type(self).__name__} must define formula(self, error, logits, labels).")
 
-    def _get_config(self) -> LossConfig:
+    def _get_config(self, **_: Any) -> LossConfig:
         formula = self.formula
         if getattr(formula, "__func__", formula) is type(self)._builtin_formula:
-            return self._config or super()._get_config()
+            return super()._get_config()
         # A user's formula may read any Python state, so it is traced at every call.
-        traced_formula = try_trace_formula(formula)
-        config = self._config
-        if config is None or config.variant.static_options["formula"] != traced_formula:
-            options = {**self._get_options(), **self._custom_options, "formula": traced_formula}
-            config = create_config(self._custom_spec, type(self).__name__, options, self._input_names)
-            self.__dict__["_config"] = config
-        return config
+        options = {**self._get_options(), **self._custom_options, "formula": try_trace_formula(formula)}
+        return create_config(self._custom_spec, type(self).__name__, options, self._input_names)
 
     @with_optional_inputs
     def construct(

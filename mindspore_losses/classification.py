@@ -136,7 +136,8 @@ class SoftmaxCrossEntropyWithLogits(ReducesWithGetLoss):
 
     Inputs:
         logits: Shape (…, C). S is this shape without its last axis.
-        labels: With `sparse`, integer class indices of shape S. Otherwise probabilities in the shape of `logits`.
+        labels: With `sparse`, integer class indices of shape S. Otherwise probabilities in the shape of `logits`,
+            which get no gradient.
 
     {elementwise_result}
 
@@ -186,7 +187,7 @@ class BCEWithLogitsLoss(Loss):
     Args:
         {reduction}
         weight: Optional weights that broadcast to S. 'mean' divides by the number of kept elements, not by their sum.
-        pos_weight: Optional weights of the positive term that broadcast to S.
+        pos_weight: Optional weights of the positive term that broadcast to S. Neither weight gets a gradient.
         {common_options}
 
     Inputs:
@@ -196,9 +197,9 @@ class BCEWithLogitsLoss(Loss):
     {elementwise_result}
 
     Example:
-        >>> loss = BCEWithLogitsLoss()(Tensor([0.0, 9.0]), Tensor([1.0, 0.0]), mask=Tensor([1, 0]))
+        >>> loss = BCEWithLogitsLoss(pos_weight=Tensor([2.0]))(Tensor([0.0]), Tensor([1.0]))
         >>> print(f"{float(loss):.4f}")
-        0.6931
+        1.3863
     """
 
     _spec = definitions.BCE_WITH_LOGITS

@@ -6,7 +6,6 @@ from mindspore import Tensor
 
 from ._api.docstrings import expand_docstring
 from ._definitions import linear as definitions
-from ._definitions.spec import LossConfig
 from ._integration.dispatch import apply_loss
 from .base import DType, Loss, with_optional_inputs
 
@@ -66,11 +65,6 @@ class LinearCrossEntropyLoss(Loss):
     def _get_options(self) -> dict[str, Any]:
         # `training` is also false before any `set_train`, whereas the flag exists only after one.
         return {**super()._get_options(), "is_training": self.get_flags().get("training", True)}
-
-    def _get_config(self) -> LossConfig:
-        # `set_train` bypasses `__setattr__`, so a cached config could be stale.
-        self.__dict__.pop("_config", None)
-        return super()._get_config()
 
     @with_optional_inputs
     def construct(self, hidden: Tensor, weight: Tensor, labels: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,8 +1,12 @@
-"""The docstring passages that several losses share. A line `{name}` in a docstring is replaced by one of them."""
+"""A loss is described once, in its class's docstring, where a line `{name}` stands for a shared passage."""
 
+import ast
+import inspect
 import re
 import textwrap
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 _Documented = TypeVar("_Documented")
 
@@ -20,16 +24,13 @@ mask: An optional tensor that broadcasts to S. Elements where it is 0 have no ef
     "regression_inputs": """\
 logits, labels: Tensors whose shapes broadcast to a shape S.
 {weight_and_mask}""",
-    "regression_arguments": """\
-input, target: Tensors whose shapes broadcast to a shape S.
-{weight_and_mask}""",
     "errors": """\
 Raises:
     TypeError: An input is not a Tensor or has an unsupported dtype, or an option has the wrong type.
     ValueError: The shapes do not match, or an option is out of range.""",
     "regression_result": """\
 Returns:
-    A scalar. With 'none' the shape is S, and with `axis` it is S without those axes.
+    A scalar, or with 'none' a tensor of shape S. With `axis`, the shape is S without those axes.
 
 {errors}""",
     "elementwise_result": """\
@@ -64,3 +65,84 @@ def _expand_passages(text: str) -> str:
 def expand_docstring(documented: _Documented) -> _Documented:
     documented.__doc__ = documented.__doc__ and _expand_passages(documented.__doc__)
     return documented
+
+
+def _get_signatures(form: Any) -> dict[str, inspect.Signature]:
+    """The signatures of a class or a function, by the heading of the section that describes their parameters."""
+    if not isinstance(form, type):
+        return {"Args": inspect.signature(form)}
+    methods = {"Args": "__init__", "Inputs": "construct"}
+    return {heading: inspect.signature(partial(getattr(form, name), None)) for heading, name in methods.items()}
+
+
+def _translate_call(statement: str, source: type, form: Any, new_names: dict[str, str]) -> str:
+    """Replace `source(options)(inputs)` in a statement with the equal call of `form`."""
+    tree = ast.parse(statement)
+    for call in ast.walk(tree):
+        match call:
+            case ast.Call(func=ast.Call(func=ast.Name(id=source.__name__)) as constructor):
+                pass
+            case _:
+                continue
+        values, defaults = {}, {}
+        for node, signature in zip((constructor, call), _get_signatures(source).values(), strict=True):
+            bound = signature.bind(*node.args, **{str(x.arg): x.value for x in node.keywords})
+            values |= {new_names.get(name, name): value for name, value in bound.arguments.items()}
+            defaults |= {name: x.default for name, x in signature.parameters.items()}
+        nodes = (constructor, call) if isinstance(form, type) else (call,)
+        nodes[0].func = ast.Name(form.__name__)
+        for node, signature in zip(nodes, _get_signatures(form).values(), strict=True):
+            node.args, node.keywords = [], []
+            for name, parameter in signature.parameters.items():
+                if parameter.default is parameter.empty:
+                    node.args.append(values[name])
+                elif name in values or defaults.get(name, parameter.default) != parameter.default:
+                    node.keywords.append(ast.keyword(name, values.get(name, ast.Constant(defaults[name]))))
+    return ast.unparse(tree)
+
+
+def _derive_blocks(source: type, form: Any) -> Iterator[str]:
+    signatures, source_signatures = _get_signatures(form), _get_signatures(source)
+    inputs = [name for name, x in source_signatures["Inputs"].parameters.items() if x.default is x.empty]
+    new_names = dict(zip(inputs, signatures.get("Inputs", signatures["Args"]).parameters, strict=False))
+    missing_names = {name for x in source_signatures.values() for name in x.parameters}.difference(
+        inputs, *(x.parameters for x in signatures.values())
+    ) | (set() if isinstance(form, type) else {"set_train"})
+
+    def rename_inputs(text: str, pattern: str = r"\w+") -> str:
+        return re.sub(pattern, lambda match: new_names.get(match[0], match[0]), text)
+
+    def translate_prose(text: str) -> str:
+        sentences = re.split(r"(?<=\.)(?=\s+[A-Z`'])", text)
+        kept = [x for x in sentences[1:] if missing_names.isdisjoint(re.findall(r"`(\w+)", x))]
+        return rename_inputs("".join([sentences[0], *kept]), r"(?<=`)\w+(?=`)")
+
+    entries = {}
+    own_blocks = inspect.cleandoc(_expand_passages(form.__doc__ or "")).split("\n\n")[1:]
+    for block in (*own_blocks, *inspect.cleandoc(source.__doc__ or "").split("\n\n")):
+        heading, _, body = block.partition(":\n")
+        if heading in source_signatures:
+            for names, text in re.findall(r"^    (\w[\w, ]*):(.*(?:\n     .*)*)", body, re.MULTILINE):
+                group = tuple(x for x in rename_inputs(names).split(", ") if x not in missing_names)
+                entries |= dict.fromkeys(group, f"    {', '.join(group)}:{translate_prose(text)}")
+            for title, signature in signatures.items() if heading == "Inputs" else ():
+                yield "\n".join([f"{title}:", *dict.fromkeys(entries[name] for name in signature.parameters)])
+        elif heading == "Example":
+            pattern = rf"(?<=>>> ).*\b{source.__name__}\(.*"
+            yield re.sub(pattern, lambda match: _translate_call(match[0], source, form, new_names), block)
+        else:
+            yield rename_inputs(block) if block.startswith(" ") else translate_prose(block)
+
+
+def derive_docstring(source: type) -> Callable[[_Documented], _Documented]:
+    """Describe another form of the loss class `source`: its function, or its class or function in `mint`.
+
+    The description takes the form's names for the required inputs. It leaves out each parameter that the form lacks,
+    and each further sentence that names one in backticks. The form's own `Args` describe the parameters that it adds.
+    """
+
+    def describe(form: _Documented) -> _Documented:
+        form.__doc__ = "\n\n".join(_derive_blocks(source, form))
+        return form
+
+    return describe

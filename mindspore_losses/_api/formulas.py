@@ -73,8 +73,7 @@ def create_builtin_formula(spec: LossSpec) -> Callable[..., Tensor]:
 
     @ops.constexpr(name=f"configure_{spec.name}_term", reuse_result=False, check=False)
     def create_holder(loss: Any) -> ConfigHolder:
-        options = {"reduction": "none", "formula": create_term(loss)}
-        return ConfigHolder(create_config(CUSTOM, type(loss).__name__, options))
+        return ConfigHolder(CUSTOM, type(loss).__name__, reduction="none", formula=create_term(loss))
 
     def formula(self: Any, error: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss of each element, where `error` is logits − labels."""

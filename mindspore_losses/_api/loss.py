@@ -1,26 +1,38 @@
 """The base class of every loss: its options, and the attributes that MindSpore's own classes offer to subclasses."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar
 
 from mindspore import Tensor, nn, ops
 
 from .._compat.amp import exclude_from_amp_rewrite
 from .._definitions.spec import LossConfig, LossSpec
+from .._integration.codegen import define_function
 from .configuration import create_config
 
 # The ops that LossBase creates for `get_loss`.
 BASE_OPS = ("reduce_mean", "reduce_sum", "mul", "cast")
-_OTHER_CONFIG_ATTRIBUTES = ("reduction", "reduce", "average", "formula")
 
 
 def _is_same_op(first: Any, second: Any) -> bool:
     return isinstance(first, ops.Primitive) and type(first) is type(second) and repr(first) == repr(second)
 
 
+@cache
+def _create_attribute_reader(names: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
+    """A method that shows a graph which attributes the loss depends on, so that a `Parameter` becomes an input.
+
+    It names each one in its source, since bytecode capture does not guard an attribute that `getattr` reads.
+    """
+    items = ", ".join(f"{name!r}: self.{name} if hasattr(self, {name!r}) else None" for name in names)
+    return define_function(["self"], [f"return {{{items}}}"], {})
+
+
 @exclude_from_amp_rewrite
 class Loss(nn.LossBase):
-    """A Cell over a `LossSpec`. Each option is an attribute, and the config is cached until one is reassigned."""
+    """A Cell over a `LossSpec`. Each option is an attribute, which every call reads."""
 
     _spec: ClassVar[LossSpec]
     # The inputs' names in `construct`, where they differ from the spec's.
@@ -37,19 +49,27 @@ class Loss(nn.LossBase):
 
     _is_user_class: ClassVar[bool] = False
     # The options that are read from attributes, and the values of the others.
-    _attribute_options: ClassVar[frozenset[str]] = frozenset()
+    _attribute_options: ClassVar[tuple[str, ...]] = ()
     _fixed_options: Mapping[str, Any] = {}
-    _config: LossConfig | None = None
+    _parameter_names: ClassVar[frozenset[str]] = frozenset()
+    # The other attributes that `_get_options` reads.
+    _flag_names: ClassVar[tuple[str, ...]] = ()
+    _read_options: ClassVar[Callable[..., dict[str, Any]]]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._is_user_class = not cls.__module__.startswith("mindspore_losses.")
         cls._uses_hooks = any(getattr(cls, x, None) is not getattr(nn.LossBase, x, None) for x in cls._hook_names)
         if hasattr(cls, "_spec"):
-            names = {option.name for option in cls._spec.options}.difference(cls._attribute_factories)
+            if not cls._is_user_class:
+                cls._parameter_names = frozenset(("reduction", *inspect.signature(cls.__init__).parameters))
+            names = {x.name for x in cls._spec.options if x.name in cls._parameter_names}.difference(
+                cls._attribute_factories
+            )
             if cls._is_user_class:
                 names = names.intersection(cls._builtin_options or ()) if cls._mimics_builtin() else names - {"dtype"}
-            cls._attribute_options = frozenset(names)
+            cls._attribute_options = tuple(sorted(names))
+            cls._read_options = _create_attribute_reader(cls._attribute_options + cls._flag_names)
 
     @classmethod
     def _mimics_builtin(cls) -> bool:
@@ -81,12 +101,8 @@ class Loss(nn.LossBase):
         attributes = {name: getattr(self, name) for name in self._attribute_options if hasattr(self, name)}
         return {**self._fixed_options, **attributes}
 
-    def _get_config(self) -> LossConfig:
-        config = self._config
-        if config is None:
-            config = create_config(self._spec, type(self).__name__, self._get_options(), self._input_names)
-            self.__dict__["_config"] = config
-        return config
+    def _get_config(self, **_: Any) -> LossConfig:
+        return create_config(self._spec, type(self).__name__, self._get_options(), self._input_names)
 
     def _get_default_attribute(self, name: str) -> Any:
         defaults = self.__dict__.setdefault("_default_attributes", {})
@@ -113,15 +129,12 @@ class Loss(nn.LossBase):
             # Cell refuses a child whose name `hasattr` finds.
             state["_assigned_names"] = self._assigned_names | {name}
         super().__setattr__(name, value)
-        # Not on every assignment: MindSpore sets `requires_grad` and `is_top_cell` at each differentiated call.
-        if name in self._attribute_options or name in self._hook_names or name in _OTHER_CONFIG_ATTRIBUTES:
-            state.pop("_config", None)
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         # MindSpore cannot pickle ops, so the default ones are left out and created again.
         base, state = super().__getstate__()
         defaults = [name for name, op in state.get("_default_attributes", {}).items() if state.get(name) is op]
-        kept = {name: x for name, x in state.items() if name not in (*defaults, "_default_attributes", "_config")}
+        kept = {name: x for name, x in state.items() if name not in (*defaults, "_default_attributes")}
         kept["_primitives"] = {name: op for name, op in state["_primitives"].items() if name not in defaults}
         return base, kept
 
@@ -134,7 +147,7 @@ class Loss(nn.LossBase):
                 nn.LossBase.__setattr__(self, name, op)
         if "_fixed_options" not in self.__dict__:
             # Version 0.1.0 pickled every option as an attribute, and had no `dtype`.
-            names = {option.name for option in self._spec.options} - self._attribute_options - {"dtype"}
+            names = {option.name for option in self._spec.options} - {*self._attribute_options, "dtype"}
             self.__dict__["_fixed_options"] = {name: x for name, x in self.__dict__.items() if name in names}
 
 
@@ -142,6 +155,7 @@ class ReducesWithGetLoss(Loss):
     """For a built-in that reduces with `get_loss`, which reads the flags `reduce` and `average`, not `reduction`."""
 
     _hook_names: ClassVar[tuple[str, ...]] = ("get_loss", "get_axis", *BASE_OPS)
+    _flag_names = ("reduce", "average")
 
     def _get_options(self) -> dict[str, Any]:
         options = super()._get_options()

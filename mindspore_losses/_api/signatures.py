@@ -1,24 +1,55 @@
-"""Adapts the signature of `construct` to MindSpore's graph-mode transforms."""
+"""Adapts signatures to MindSpore's graph-mode transforms.
+
+Inside a graph, `grad` and `vmap` require one argument for each parameter, be it optional or keyword-only. They count
+`*args, **kwargs` as two, so a variadic wrapper can require any number from two up and still accept every call.
+"""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from mindspore import Tensor
+from .._integration.codegen import define_function
 
-_Method = TypeVar("_Method", bound=Callable[..., Tensor])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def with_optional_inputs(construct: _Method) -> _Method:
-    """Lets `grad(loss)(logits, labels)` compile inside a graph when `construct` has further, optional parameters.
+def format_parameters(parameters: Iterable[inspect.Parameter]) -> str:
+    """The source of a parameter list, without annotations."""
+    return str(inspect.Signature([x.replace(annotation=x.empty) for x in parameters]))[1:-1]
 
-    There `grad` and `vmap` require one argument for each parameter, and they count `*args, **kwargs` as two.
-    """
 
-    def variadic(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return construct(self, *args, **kwargs)
-
+def copy_metadata(source: _Function, target: Callable[..., Any]) -> _Function:
     # Not functools.wraps: MindSpore would compile the wrapped function instead.
-    vars(variadic)["__signature__"] = inspect.signature(construct)
-    variadic.__name__, variadic.__doc__ = construct.__name__, construct.__doc__
-    return cast(_Method, variadic)
+    vars(target)["__signature__"] = inspect.signature(source)
+    for name in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
+        setattr(target, name, getattr(source, name))
+    return cast(_Function, target)
+
+
+def _define_wrapper(function: _Function, parameter_count: int, body: list[str], **closure: Any) -> _Function:
+    """`{arguments}` in `body` stands for the arguments of the call, without `self`."""
+    parameters = list(inspect.signature(function).parameters.values())
+    named = parameters[: max(int(parameters[0].name == "self"), parameter_count - 2)]
+    variadic = ["*args", "**kwargs"]
+    arguments = ", ".join([*(x.name for x in named if x.name != "self"), *variadic])
+    statements = [statement.format(arguments=arguments) for statement in body]
+    source = [format_parameters(named), *variadic] if named else variadic
+    return copy_metadata(function, define_function(source, statements, {"function": function, **closure}))
+
+
+def wrap_with_parameter_count(function: _Function, parameter_count: int) -> _Function:
+    """A function that accepts the same calls, and for which MindSpore counts `parameter_count` parameters."""
+    return _define_wrapper(function, parameter_count, ["return function({arguments})"])
+
+
+def with_optional_inputs(construct: _Function) -> _Function:
+    """Lets `grad(loss)` of the required inputs compile inside a graph when `construct` has optional ones too."""
+    inputs = list(inspect.signature(construct).parameters.values())[1:]
+    names = ", ".join(x.name for x in inputs)
+    bind_inputs = define_function([format_parameters(inputs)], [f"return ({names},)"], {})
+    bind_inputs.__qualname__ = construct.__qualname__
+    values = [f"{x.name}=" * (x.kind is x.KEYWORD_ONLY) + f"inputs[{index}]" for index, x in enumerate(inputs)]
+    # In a call with `*args`, bytecode capture loses track of `self`, and no longer guards its attributes.
+    body = ["inputs = bind_inputs({arguments})", f"return function(self, {', '.join(values)})"]
+    required_count = sum(x.default is x.empty for x in inputs)
+    return _define_wrapper(construct, 1 + required_count, body, bind_inputs=bind_inputs)

@@ -20,25 +20,29 @@ def count_classes(table: Node) -> Node:
     return F.create_constant(table.shape[CLASS_AXIS], table.dtype)
 
 
-def promote_indices(labels: Node, ignore_index: int | None) -> Node:
+def promote_indices(labels: Node, ignore_index: int | Node | None) -> Node:
     if labels.dtype not in INTEGER_DTYPES:
         raise TypeError(f"class indices must be integers, but '{get_input_name(labels)}' is {labels.dtype}.")
-    fits_int32 = labels.dtype not in ("uint32", "int64", "uint64") and abs(ignore_index or 0) < 2**31
+    is_large = isinstance(ignore_index, int) and abs(ignore_index) >= 2**31
+    fits_int32 = labels.dtype not in ("uint32", "int64", "uint64") and not is_large
     return inputs.promote(labels, "int32" if fits_int32 else "int64")
 
 
-def exclude_ignored(indices: Node, ignore_index: int | None, valid_mask: Node | None = None) -> Node | None:
+def exclude_ignored(indices: Node, ignore_index: int | Node | None, valid_mask: Node | None = None) -> Node | None:
     """`valid_mask` without the positions whose label is `ignore_index`. The mean of no label stays NaN."""
     if ignore_index is None or 0 in indices.shape:
         return valid_mask
-    is_kept = F.not_equal(indices, ignore_index)
+    is_kept = F.not_equal(
+        indices, F.cast(ignore_index, indices.dtype) if isinstance(ignore_index, Node) else ignore_index
+    )
     return is_kept if valid_mask is None else is_kept & valid_mask
 
 
-def format_range_error(labels: Node, class_count: int, ignore_index: int | None) -> str:
+def format_range_error(labels: Node, class_count: int, ignore_index: int | Node | None) -> str:
     """The error text of a GATHER at `labels`."""
     limit = "the class count" if class_count == DYNAMIC_DIM else class_count
-    alternative = "" if ignore_index is None else f" or equal ignore_index={ignore_index}"
+    value = f"={ignore_index}" if isinstance(ignore_index, int) else ""
+    alternative = "" if ignore_index is None else f" or equal ignore_index{value}"
     return f"'{get_input_name(labels)}' must be in [0, {limit}){alternative}, but got %lld."
 
 
@@ -95,7 +99,7 @@ class ClassLayout:
         with_class_axis = (*self.position_shape[: self._axis], 1, *self.position_shape[self._axis :])
         return may_equal(shape, self.position_shape) or may_equal(shape, with_class_axis)
 
-    def convert_indices(self, labels: Node, ignore_index: int | None) -> Node:
+    def convert_indices(self, labels: Node, ignore_index: int | Node | None) -> Node:
         indices = promote_indices(labels, ignore_index)
         if not self.has_position_shape(labels.shape):
             raise self.create_shape_error(labels, "class indices", self.position_shape)

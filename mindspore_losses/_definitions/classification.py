@@ -21,7 +21,7 @@ def _validate_ignore_index(name: str, value: Any) -> int | None:
     return None if value is None else validate_int(name, value)
 
 
-IGNORE_INDEX = Option("ignore_index", _validate_ignore_index)
+IGNORE_INDEX = Option("ignore_index", _validate_ignore_index, accepts_node=True)
 LABEL_SMOOTHING = create_float_option("label_smoothing", (0,), high=1)
 CLASS_AXIS_OPTION = Option("class_axis", validate_int)
 COMMON_OPTIONS = (REDUCTION, ACROSS_RANKS, DTYPE)

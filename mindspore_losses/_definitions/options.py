@@ -17,6 +17,8 @@ class Option(NamedTuple):
     is_scalar: bool = False
     # Values of a scalar option that change the formula's structure. They reach it as they are.
     special_values: tuple[Any, ...] = ()
+    # Whether the formula also takes this integer as a 0-d node, where a graph knows it only at run time.
+    accepts_node: bool = False
 
 
 def validate_float(

@@ -65,7 +65,7 @@ TermFunction = Callable[[Node, Targets, Node | None], Node]
 
 
 def _sum_dense_coefficients(dense: Node, table: Node) -> Node:
-    is_uniform = dense.is_host_scalar or dense.shape[CLASS_AXIS] == 1
+    is_uniform = not dense.shape or dense.shape[CLASS_AXIS] == 1
     return dense * count_classes(table) if is_uniform else sum_classes(dense)
 
 
@@ -80,7 +80,7 @@ def _sum_weighted_logits(table: Node, label_logits: Node, targets: Targets) -> N
         total = F.multiply_no_nan(targets.sparse, label_logits)
     if F.is_constant(targets.dense, 0):
         return total
-    if targets.dense.is_host_scalar:
+    if not targets.dense.shape:
         return total + targets.dense * sum_classes(table)
     return total + sum_classes(F.multiply_no_nan(targets.dense, table))
 

@@ -31,7 +31,8 @@ def _compile_factory(source: str) -> Callable[..., CompiledFunction]:
     return scope["create_closure"]
 
 
-def _define_function(arguments: list[str], body: list[str], closure: dict[str, Any]) -> CompiledFunction:
+def define_function(arguments: list[str], body: list[str], closure: dict[str, Any]) -> CompiledFunction:
+    """A function from the source of its parameters and statements, which may read the names in `closure`."""
     # MindSpore looks a global up in the function's real module, so the ops and constants go in a closure.
     source = f"def create_closure({', '.join(closure)}):\n    def compute_loss({', '.join(arguments)}):\n"
     source += "".join(f"        {statement}\n" for statement in body) + "    return compute_loss\n"
@@ -71,4 +72,4 @@ def generate_function(
                 body.append(f"{names[node]} = op_{index}({', '.join(names[x] for x in node.inputs)})")
             body += [f"del {names[x]}" for x in dict.fromkeys(node.inputs) if last_users.get(x) is node]
     returned = names[results] if isinstance(results, Node) else f"({''.join(f'{names[x]}, ' for x in outputs)})"
-    return _define_function(arguments, [*body, f"return {returned}"], closure)
+    return define_function(arguments, [*body, f"return {returned}"], closure)

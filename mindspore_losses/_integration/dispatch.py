@@ -22,6 +22,7 @@ from .._backends.target import Target
 from .._compat import amp
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.options import is_moderate
+from .._definitions.run_time_options import move_options_to_inputs
 from .._definitions.spec import LossConfig, LossVariant
 from .codegen import CompiledFunction, generate_function
 from .dynamic import bind_dynamic_loss
@@ -29,11 +30,12 @@ from .eager import EagerLoss
 from .environment import create_target, use_backends
 from .explanation import explain_call
 from .graph import GraphBinder
+from .operands import Description, convert_option, find_run_time_options, is_unknown
 from .plain import lower_differentiable
 from .planner import PlannerPrimitive
 from .selection import Selection, logger, select_backend
 
-__all__ = ["apply_loss", "clear_compile_cache", "use_backends"]
+__all__ = ["apply_loss", "apply_options", "clear_compile_cache", "use_backends"]
 
 _interceptor: ContextVar[Callable[..., None] | None] = ContextVar("interceptor", default=None)
 _LIBRARY_DIRECTORIES = (f"{Path(__file__).parent.parent}/", f"{Path(mindspore.__file__).parent}/")
@@ -83,18 +85,25 @@ def _select_and_log(call: LossCall) -> Selection:
     return selection
 
 
+def _configure_call(owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...]) -> LossConfig:
+    if not run_time_names:
+        return owner._get_config(**options)
+    config = owner._get_config(**{name: value for name, value in options.items() if name not in run_time_names})
+    return move_options_to_inputs(config, run_time_names)
+
+
 def _compile_for_graph(
-    owner: dict[str, Any], amp_probe: dict[str, Any], *arguments: dict[str, Any]
+    owner: Description,
+    options: Description,
+    run_time_names: Description,
+    amp_probe: Description,
+    *arguments: Description,
 ) -> CompiledFunction:
-    config = owner["value"]._get_config()
+    config = _configure_call(owner["value"], options["value"] or {}, run_time_names["value"])
     input_types = []
     for index, x in enumerate(arguments):
-        is_unknown = x["value"] is None and not isinstance(x["dtype"], mindspore.dtype.NoneType)
-        input_types.append(
-            _validate_input_type(
-                config.variant, index, parse_inferred_type(x), x["dtype"] if is_unknown else x["value"]
-            )
-        )
+        value = x["dtype"] if is_unknown(x["dtype"], x["value"]) else x["value"]
+        input_types.append(_validate_input_type(config.variant, index, parse_inferred_type(x), value))
     is_amp_probe_cast = amp_probe["dtype"].element_type() == mindspore.float32
     call = LossCall(config, input_types, create_target(config.variant, "graph", is_amp_probe_cast))
     selection = _select_and_log(call)
@@ -134,8 +143,10 @@ def intercept_calls(interceptor: Callable[[LossConfig, tuple[Any, ...]], None]) 
 class _DispatchPrimitive(PlannerPrimitive):
     """Gives the loss's function: when called in eager mode, and as a constant while a graph is compiled."""
 
-    def __call__(self, owner: Any, amp_probe: None, *arguments: Any) -> Callable[..., Tensor]:
-        variant, scalars = config = owner._get_config()
+    def __call__(
+        self, owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...], amp_probe: None, *arguments: Any
+    ) -> Callable[..., Tensor]:
+        variant, scalars = config = _configure_call(owner, options, run_time_names)
         if (interceptor := _interceptor.get()) is not None:
             interceptor(config, arguments)
         target = create_target(variant, "eager")
@@ -151,6 +162,15 @@ class _DispatchPrimitive(PlannerPrimitive):
 _dispatch = _DispatchPrimitive(_compile_for_graph)
 
 
+def apply_options(owner: Any, options: dict[str, Any], *arguments: Tensor | None) -> Tensor:
+    """Compute the loss that `owner._get_config(**options)` describes, with a tensor or None for each of its inputs."""
+    run_time_names = find_run_time_options(options)
+    for name in run_time_names:
+        arguments = (*arguments, convert_option(options[name]))
+    function = _dispatch(owner, options, run_time_names, amp.AMP_PROBE(amp.AMP_PROBE_INPUT), *arguments)
+    return function(owner, *arguments)
+
+
 def apply_loss(owner: Any, *arguments: Tensor | None) -> Tensor:
-    """Compute the loss that `owner._get_config()` describes, with one tensor or None for each of its inputs."""
-    return _dispatch(owner, amp.AMP_PROBE(amp.AMP_PROBE_INPUT), *arguments)(owner, *arguments)
+    """`apply_options` with the current options of a loss object."""
+    return apply_options(owner, owner._read_options(), *arguments)

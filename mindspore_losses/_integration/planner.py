@@ -6,15 +6,13 @@ from typing import Any
 
 from mindspore import ops
 
-from .codegen import CompiledFunction
-
 _serial_numbers = count()
 
 
 class PlannerPrimitive(ops.PrimitiveWithInfer):
     """`plan` takes MindSpore's description of each argument: a dict of its dtype, shape and constant value."""
 
-    def __init__(self, plan: Callable[..., CompiledFunction]) -> None:
+    def __init__(self, plan: Callable[..., Any]) -> None:
         super().__init__("PlanLoss")
         self.set_const_prim(True)
         # An export must not be given the function of an earlier run.

@@ -2,22 +2,14 @@
 
 from mindspore import Tensor
 
-from .._api.configuration import create_configurator
-from .._api.docstrings import expand_docstring
-from .._definitions import segmentation as definitions
-from .._integration.dispatch import apply_loss
+from .. import segmentation
+from .._api.functions import implement_function
 from ..base import DType
 
 __all__ = ["soft_dice_loss"]
 
-_configure_soft_dice = create_configurator(
-    definitions.SOFT_DICE,
-    "soft_dice_loss",
-    "reduction activation smooth squared per_sample ignore_index across_ranks dtype",
-)
 
-
-@expand_docstring
+@implement_function(segmentation.SoftDiceLoss)
 def soft_dice_loss(
     logits: Tensor,
     labels: Tensor,
@@ -32,35 +24,4 @@ def soft_dice_loss(
     across_ranks: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    """One minus the soft Dice coefficient of each sample and class.
-
-        ℓ = 1 − (2 Σ p·t + smooth) / (Σ p + Σ t + smooth),  where p = activation(logits) and t is the target
-
-    Args:
-        logits: Shape (N, C, d1, …).
-        labels: Integer class indices of shape (N, d1, …), or targets in the shape of `logits`. With C = 1, both
-            shapes hold the target itself.
-        mask: An optional tensor that broadcasts to (N, d1, …), or to `logits` if it has that rank. Elements where it
-            is 0 have no effect.
-        {reduction}
-        activation: 'softmax' over the classes, 'sigmoid', or None if `logits` holds probabilities.
-        smooth: A constant from 0. A class that is neither predicted nor present has the loss 0.
-        squared: Whether the denominator sums p² and t².
-        per_sample: If false, the sums also run over the batch, and with `across_ranks` over all ranks.
-        ignore_index: An integer label whose pixels are left out.
-        {common_options}
-
-    Returns:
-        A scalar. With 'none' the shape is (N, C), or (C,) without `per_sample`.
-
-    Raises:
-        TypeError: An input is not a Tensor or has an unsupported dtype, or an option has the wrong type.
-        ValueError: The shapes do not match, an option or a class index is out of range, or 'softmax' has one class.
-
-    Example:
-        >>> loss = soft_dice_loss(ops.zeros((1, 2, 3)), Tensor([[0, 1, 255]]), ignore_index=255)
-        >>> print(f"{float(loss):.4f}")
-        0.5000
-    """
-    owner = _configure_soft_dice(reduction, activation, smooth, squared, per_sample, ignore_index, across_ranks, dtype)
-    return apply_loss(owner, logits, labels, mask)
+    """`SoftDiceLoss` as a function."""

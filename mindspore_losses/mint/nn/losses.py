@@ -4,8 +4,9 @@ from typing import ClassVar
 
 from mindspore import Tensor, nn, ops
 
-from ..._api.docstrings import expand_docstring
-from ..._definitions import classification, probability, regression
+from ... import classification, probability, regression
+from ..._api.docstrings import derive_docstring
+from ..._definitions import mint
 from ..._integration.dispatch import apply_loss
 from ...base import Loss
 from ...functional import smooth_l1_loss
@@ -23,27 +24,9 @@ __all__ = [
 ]
 
 
-@expand_docstring
+@derive_docstring(regression.L1Loss)
 class L1Loss(Loss):
-    """The absolute error.
-
-        ℓ = |logits − labels|
-
-    Args:
-        {reduction}
-
-    Inputs:
-        logits, labels: Tensors whose shapes broadcast to a shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = L1Loss()(Tensor([1.0, 3.0]), Tensor([0.0, 0.0]))
-        >>> print(f"{float(loss):.4f}")
-        2.0000
-    """
-
-    _spec = regression.L1
+    _spec = regression.L1Loss._spec
     _builtin_options = ("reduction",)
 
     def __init__(self, reduction: str = "mean") -> None:
@@ -53,28 +36,10 @@ class L1Loss(Loss):
         return apply_loss(self, logits, labels, None, None)
 
 
-@expand_docstring
+@derive_docstring(regression.MSELoss)
 class MSELoss(Loss):
-    """The squared error.
-
-        ℓ = (input − target)²
-
-    Args:
-        {reduction}
-
-    Inputs:
-        input, target: Tensors whose shapes broadcast to a shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = MSELoss()(Tensor([1.0, 3.0]), Tensor([0.0, 0.0]))
-        >>> print(f"{float(loss):.4f}")
-        5.0000
-    """
-
-    _spec = regression.MSE
-    _input_names = functional.get_input_names(_spec)
+    _spec = regression.MSELoss._spec
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ("reduction",)
     _attribute_factories: ClassVar = {"mse_loss": lambda self: functional.mse_loss}
     _hook_names = ("mse_loss",)
@@ -88,29 +53,10 @@ class MSELoss(Loss):
         return apply_loss(self, input, target, None, None)
 
 
-@expand_docstring
+@derive_docstring(regression.SmoothL1Loss)
 class SmoothL1Loss(Loss):
-    """The absolute error, made quadratic near 0.
-
-        ℓ = d² / (2·beta) if |d| < beta, else |d| − beta / 2,  where d = input − target
-
-    Args:
-        {reduction}
-        beta: The width of the quadratic part, at least 0. With 0 the loss is L1.
-
-    Inputs:
-        input, target: Tensors whose shapes broadcast to a shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = SmoothL1Loss()(Tensor([0.5, 3.0]), Tensor([0.0, 0.0]))
-        >>> print(f"{float(loss):.4f}")
-        1.3125
-    """
-
-    _spec = regression.SMOOTH_L1
-    _input_names = functional.get_input_names(_spec)
+    _spec = regression.SmoothL1Loss._spec
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ("reduction", "beta")
     _attribute_factories: ClassVar = {"smooth_l1_loss": lambda self: smooth_l1_loss}
     _hook_names = ("smooth_l1_loss",)
@@ -124,30 +70,10 @@ class SmoothL1Loss(Loss):
         return apply_loss(self, input, target, None, None)
 
 
-@expand_docstring
+@derive_docstring(classification.CrossEntropyLoss)
 class CrossEntropyLoss(Loss):
-    """The cross-entropy between the softmax of the input and the target.
-
-        ℓ = −Σ_c weight[c] · y[c] · log softmax(input)[c],  where y is the one-hot target or the probabilities
-
-    Args:
-        {class_options}
-        {label_smoothing}
-
-    Inputs:
-        input: Logits of shape (C,), (N, C) or (N, C, d1, …). P is this shape without the class axis.
-        target: Integer class indices of shape P, or float probabilities in the shape of `input`.
-
-    {class_result}
-
-    Example:
-        >>> loss = CrossEntropyLoss()(Tensor([[0.0, 0.0]]), Tensor([1]))
-        >>> print(f"{float(loss):.4f}")
-        0.6931
-    """
-
-    _spec = classification.CROSS_ENTROPY
-    _input_names = functional.get_input_names(_spec)
+    _spec = mint.CROSS_ENTROPY
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ("ignore_index", "reduction", "label_smoothing")
 
     def __init__(
@@ -164,29 +90,10 @@ class CrossEntropyLoss(Loss):
         return apply_loss(self, input, target, self.weight, None)
 
 
-@expand_docstring
+@derive_docstring(classification.NLLLoss)
 class NLLLoss(Loss):
-    """The negative log-likelihood of class indices, given log-probabilities.
-
-        ℓ = −weight[target] · input[target]
-
-    Args:
-        {class_options}
-
-    Inputs:
-        input: Log-probabilities of shape (C,), (N, C) or (N, C, d1, …). P is this shape without the class axis.
-        target: Integer class indices of shape P.
-
-    {class_result}
-
-    Example:
-        >>> loss = NLLLoss()(Tensor([[-1.0, -2.0]]), Tensor([1]))
-        >>> print(f"{float(loss):.4f}")
-        2.0000
-    """
-
-    _spec = classification.NLL
-    _input_names = functional.get_input_names(_spec)
+    _spec = mint.NLL
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ("ignore_index", "reduction")
 
     def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
@@ -197,29 +104,10 @@ class NLLLoss(Loss):
         return apply_loss(self, input, target, self.weight, None)
 
 
-@expand_docstring
+@derive_docstring(probability.BCELoss)
 class BCELoss(Loss):
-    """The binary cross-entropy of probabilities. Each logarithm is clamped at −100.
-
-        ℓ = −weight · (target · log input + (1 − target) · log(1 − input))
-
-    Args:
-        weight: Optional weights that broadcast to S. 'mean' divides by the number of elements.
-        {reduction}
-
-    Inputs:
-        input, target: Tensors of one shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = BCELoss()(Tensor([0.5]), Tensor([1.0]))
-        >>> print(f"{float(loss):.4f}")
-        0.6931
-    """
-
-    _spec = probability.BINARY_CROSS_ENTROPY
-    _input_names = functional.get_input_names(_spec)
+    _spec = probability.BCELoss._spec
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ()
     _attribute_factories: ClassVar = {
         "bce_loss": lambda self: nn.BCELoss(self._weight, self._get_options()["reduction"])
@@ -237,30 +125,10 @@ class BCELoss(Loss):
         return apply_loss(self, input, target, self._weight, None)
 
 
-@expand_docstring
+@derive_docstring(classification.BCEWithLogitsLoss)
 class BCEWithLogitsLoss(Loss):
-    """The binary cross-entropy between the sigmoid of the input and the target.
-
-        ℓ = −weight · (pos_weight · target · log σ(input) + (1 − target) · log σ(−input))
-
-    Args:
-        weight: Optional weights that broadcast to S. 'mean' divides by the number of elements.
-        {reduction}
-        pos_weight: Optional weights of the positive term that broadcast to S.
-
-    Inputs:
-        input, target: Tensors of one shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = BCEWithLogitsLoss()(Tensor([0.0]), Tensor([1.0]))
-        >>> print(f"{float(loss):.4f}")
-        0.6931
-    """
-
-    _spec = classification.BCE_WITH_LOGITS
-    _input_names = functional.get_input_names(_spec)
+    _spec = classification.BCEWithLogitsLoss._spec
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ()
     _attribute_factories: ClassVar = {
         "bce_with_logits": lambda self: ops.BCEWithLogitsLoss(self._get_options()["reduction"])
@@ -278,30 +146,10 @@ class BCEWithLogitsLoss(Loss):
         return apply_loss(self, input, target, self.weight, self.pos_weight, None)
 
 
-@expand_docstring
+@derive_docstring(probability.KLDivLoss)
 class KLDivLoss(Loss):
-    """The Kullback-Leibler divergence of the input from the target. A target of 0 adds 0.
-
-        ℓ = target · (log target − input)
-
-    Args:
-        reduction: 'mean', 'sum', 'none', or 'batchmean', which divides the sum by the size of the first axis.
-        log_target: Whether `target` holds log-probabilities.
-
-    Inputs:
-        input: Log-probabilities of shape S.
-        target: Probabilities of shape S.
-
-    {elementwise_result}
-
-    Example:
-        >>> loss = KLDivLoss()(Tensor([-2.0, -4.0]), Tensor([1.0, 0.0]))
-        >>> print(f"{float(loss):.4f}")
-        1.0000
-    """
-
-    _spec = probability.KL_DIVERGENCE
-    _input_names = functional.get_input_names(_spec)
+    _spec = probability.KLDivLoss._spec
+    _input_names = ("input", "target", *_spec.inputs[2:])
     _builtin_options = ("reduction", "log_target")
 
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
