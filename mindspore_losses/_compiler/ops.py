@@ -72,6 +72,15 @@ def _compute_correlate_vjp(gradient: Node, node: Node, x: Node) -> Node:
     return F.correlate(gradient, axis, taps[::-1], len(taps) - 1 - padding)
 
 
+def _compute_moment_input_vjp(gradient: Node, node: Node, x: Node, center: Node) -> Node:
+    return 2 * (x * _compute_correlate_vjp(gradient, node, x) - _compute_correlate_vjp(gradient * center, node, x))
+
+
+def _compute_moment_center_vjp(gradient: Node, node: Node, x: Node, center: Node) -> Node:
+    axis, taps, _ = node.attributes
+    return (2 * gradient) * (sum(taps) * center - F.correlate(x, axis, taps))
+
+
 def _compute_matmul_first_vjp(gradient: Node, node: Node, first: Node, second: Node) -> Node:
     transpose_first, transpose_second = node.attributes
     if transpose_first:
@@ -122,6 +131,7 @@ OP_INFOS: dict[Op, OpInfo] = {
     ),
     **dict.fromkeys((*F.COMPARISONS, Op.LOGICAL_AND, Op.LOGICAL_OR), _elementwise(None, None)),
     Op.SELECT: _elementwise(None, lambda g, y, c, a, b: F.select(c, g, 0), lambda g, y, c, a, b: F.select(c, 0, g)),
+    Op.CHECK_RANGE: _elementwise(_identity),
     Op.STOP_GRADIENT: OpInfo(Category.IDENTITY, 1, (None,)),
     # The node holds its own rule.
     Op.CUSTOM_VJP: OpInfo(Category.IDENTITY, None, (), lambda node: node.inputs[0]),
@@ -171,6 +181,9 @@ OP_INFOS: dict[Op, OpInfo] = {
     # Dividing first keeps the factors in range.
     Op.NORM: OpInfo(Category.REDUCTION, 1, (lambda g, y, x: g * (x * _compute_safe_reciprocal(y)),), D.decompose_norm),
     Op.CORRELATE: OpInfo(Category.LAYOUT, 1, (_compute_correlate_vjp,), D.decompose_correlate),
+    Op.CENTRAL_MOMENT: OpInfo(
+        Category.LAYOUT, 2, (_compute_moment_input_vjp, _compute_moment_center_vjp), D.decompose_central_moment
+    ),
     Op.SCATTER: OpInfo(
         Category.LAYOUT,
         2,

@@ -8,6 +8,7 @@ from .._compiler.ir import Node
 from .._compiler.shapes import can_broadcast_to
 from . import inputs
 from .class_layout import ClassLayout, count_classes, exclude_ignored, format_range_error
+from .domains import Domain
 from .reducer import Reducer
 
 
@@ -56,6 +57,7 @@ def prepare_class_inputs(
     ignore_index: int | None = -100,
     class_axis: int = 1,
     allows_padding: bool = False,
+    label_domain: Domain | None = None,
 ) -> ClassInputs:
     """Without `has_probabilities`, float labels are probabilities and integer labels are class indices."""
     if has_probabilities is None:
@@ -68,8 +70,9 @@ def prepare_class_inputs(
     if has_probabilities:
         if not can_broadcast_to(labels.shape, logits.shape):
             raise layout.create_shape_error(labels, "probabilities", logits.shape)
-        labels = inputs.promote(labels, dtype)
-        labels = layout.reshape_classes(labels if labels.shape == logits.shape else F.broadcast_like(labels, logits))
+        values = inputs.promote(labels, dtype)
+        values = layout.reshape_classes(values if values.shape == logits.shape else F.broadcast_like(values, logits))
+        labels = label_domain.check_values(inputs.apply_mask(values, valid_mask), labels) if label_domain else values
     else:
         labels = layout.convert_indices(labels, ignore_index)
         valid_mask = exclude_ignored(labels, ignore_index, valid_mask)

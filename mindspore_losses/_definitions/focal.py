@@ -19,6 +19,7 @@ from .classification import (
     compute_class_loss,
     find_float_index_warnings,
 )
+from .domains import DENSE_LABELS
 from .options import Option, create_float_option, validate_float
 from .reducer import Reducer
 from .softmax import Targets, compute_cross_entropy_terms, compute_softmax_parts, sum_classes
@@ -74,6 +75,7 @@ def _compute_sigmoid_focal(
     gamma: F.Operand,
 ) -> Node:
     x, y, valid_mask = convert_operands(logits, labels, mask)
+    y = DENSE_LABELS.check_values(y, labels)
     terms = compute_sigmoid_focal_terms(x, y, gamma)
     if alpha is not None:
         terms = (alpha * y + (1 - alpha) * (1 - y)) * terms
@@ -100,7 +102,8 @@ def _compute_softmax_focal_terms(logits: Node, targets: Targets, valid_mask: Nod
 
 
 def _compute_softmax_focal(*nodes: Any, gamma: F.Operand, **options: Any) -> Node:
-    return compute_class_loss(*nodes, compute_terms=partial(_compute_softmax_focal_terms, gamma=gamma), **options)
+    compute_terms = partial(_compute_softmax_focal_terms, gamma=gamma)
+    return compute_class_loss(*nodes, compute_terms=compute_terms, label_domain=DENSE_LABELS, **options)
 
 
 def _validate_alpha(name: str, value: Any) -> float | None:

@@ -7,7 +7,7 @@ from .._compiler import functions as F
 from .._compiler.decompositions import clamp_value, get_max_finite
 from .._compiler.dtypes import FLOAT_DTYPES
 from .._compiler.ir import Node
-from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK
+from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK, is_static
 from . import inputs
 from .binary import attach_derivatives, convert_operands, find_mask_warnings
 from .classification import COMMON_OPTIONS
@@ -126,13 +126,31 @@ def _compute_anisotropic_variation(image: Node, valid_mask: Node | None, reducer
     return result
 
 
+def _compute_zero_variation(image: Node, reducer: Reducer, isotropic: bool) -> Node:
+    """For an image in which no pixel has the differences that the formula needs."""
+    if isotropic and image.shape[-2:] != (1, 1):
+        raise ValueError(f"isotropic=True needs differences along both H and W, but 'input' has shape {image.shape}.")
+    values = inputs.promote(image, inputs.get_compute_dtype(image))
+    # Unlike a constant, these zeros give the image a gradient in every transform.
+    zeros = F.select(values < values, values, 0)
+    if reducer.reduction != "none":
+        return F.reduce_sum(zeros, None)
+    return F.crop_axis(F.crop_axis(zeros, _HEIGHT_AXIS, 0, 1), _WIDTH_AXIS, 0, 1) if isotropic else zeros
+
+
 def _compute_total_variation(image: Node, mask: Node | None, *, reducer: Reducer, isotropic: bool) -> Node:
-    sizes = [size for size in image.shape[-2:] if size != 1]
-    if image.shape != DYNAMIC_RANK and (len(image.shape) < 2 or 0 in sizes or len(sizes) < (2 if isotropic else 1)):
-        requirement = "H and W at least 2" if isotropic else "at least 2 pixels"
-        raise ValueError(f"'input' must have shape (..., H, W) with {requirement}, but has shape {image.shape}.")
-    valid_mask = _expand_dynamic_mask(inputs.convert_mask(mask, image.shape), image)
-    result = (_compute_isotropic_variation if isotropic else _compute_anisotropic_variation)(image, valid_mask, reducer)
+    shape = image.shape
+    if shape != DYNAMIC_RANK and (len(shape) < 2 or 0 in shape[-2:]):
+        raise ValueError(f"'input' must have shape (..., H, W) with at least one pixel, but has shape {shape}.")
+    valid_mask = _expand_dynamic_mask(inputs.convert_mask(mask, shape), image)
+    if valid_mask is None and not is_static(shape[-2:]):
+        # H or W may turn out to be 1. Under a mask, the mean of no differences is 0.
+        valid_mask = F.broadcast_like(F.create_constant(True, "bool"), image)
+    if shape[-2:] == (1, 1) or (isotropic and 1 in shape[-2:]):
+        result = _compute_zero_variation(image, reducer, isotropic)
+    else:
+        compute_variation = _compute_isotropic_variation if isotropic else _compute_anisotropic_variation
+        result = compute_variation(image, valid_mask, reducer)
     return reducer.finalize_result(result, image.shape, inputs.get_result_dtype(image))
 
 

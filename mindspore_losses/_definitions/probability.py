@@ -1,5 +1,7 @@
 """Losses on probabilities and log-probabilities."""
 
+from math import inf
+
 from .._compiler import functions as F
 from .._compiler.composites import define_composite
 from .._compiler.decompositions import get_max_finite
@@ -8,6 +10,7 @@ from .._compiler.shapes import DYNAMIC_RANK
 from . import inputs
 from .binary import apply_weight, attach_derivatives, convert_constant_weight, convert_operands, find_mask_warnings
 from .classification import COMMON_OPTIONS, INPUTS
+from .domains import Domain
 from .options import ACROSS_RANKS, DTYPE, Option, create_choice_option, validate_bool
 from .reducer import Reducer, divide_or_zero
 from .spec import LossSpec
@@ -15,6 +18,9 @@ from .spec import LossSpec
 _MIN_LOG = -100
 # The built-in and PyTorch bound the gradient's denominator by this value.
 _MIN_VARIANCE = 1e-12
+# As in the built-in, there is no tolerance: the logarithm of a negative number is NaN.
+_PROBABILITIES = Domain(0, 1, "It holds probabilities. For logits, use BCEWithLogitsLoss.", tolerance=0)
+_KL_TARGETS = Domain(0, inf, "It holds probabilities. For log-probabilities, pass log_target=True.")
 
 
 @define_composite
@@ -36,6 +42,7 @@ def compute_bce_terms(p: Node, y: Node, weight: Node | None) -> Node:
 
 def _compute_bce(logits: Node, labels: Node, weight: Node | None, mask: Node | None, *, reducer: Reducer) -> Node:
     p, y, valid_mask = convert_operands(logits, labels, mask)
+    p = _PROBABILITIES.check_values(p, logits)
     terms = compute_bce_terms(p, y, convert_constant_weight(weight, p, valid_mask))
     result = reducer.reduce_terms(terms, None, valid_mask)
     return reducer.finalize_result(result, p.shape, inputs.get_result_dtype(logits, labels))
@@ -67,6 +74,8 @@ def _compute_kl_divergence(
     x, y, valid_mask = convert_operands(logits, labels, mask)
     if log_target:
         y = y if valid_mask is None else F.select(valid_mask, y, -get_max_finite(y.dtype))
+    else:
+        y = _KL_TARGETS.check_values(y, labels)
     terms = compute_kl_terms(x, y, log_target)
     if reducer.reduction == "batchmean":
         result = divide_or_zero(F.reduce_sum(terms, None), _count_kept_samples(terms, valid_mask, reducer))

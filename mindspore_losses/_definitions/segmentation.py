@@ -7,10 +7,14 @@ from .._compiler.shapes import DYNAMIC_RANK, may_equal
 from . import inputs
 from .class_layout import ClassLayout, exclude_ignored, format_range_error, promote_indices
 from .classification import COMMON_OPTIONS, IGNORE_INDEX
+from .domains import DENSE_LABELS, Domain
 from .options import Option, create_choice_option, create_float_option, validate_bool
 from .reducer import Reducer, divide_or_zero
-from .softmax import compute_softmax
+from .softmax import compute_softmax, sum_classes
 from .spec import LossSpec
+
+_PROBABILITIES = Domain(0, 1, "With activation=None it holds probabilities. For logits, pass 'softmax' or 'sigmoid'.")
+_TARGETS = DENSE_LABELS._replace(remedy=f"{DENSE_LABELS.remedy[:-1]} or 'ignore_index'.")
 
 
 def _convert_mask(mask: Node | None, logits: Node, layout: ClassLayout) -> Node | None:
@@ -31,10 +35,31 @@ def _encode_one_hot(indices: Node, table: Node, range_error: str) -> Node:
     return F.select(is_label, 1, F.gather(zeros, indices, range_error))
 
 
+def _find_ignored_class(table: Node, ignore_index: int | None) -> Node | None:
+    """Whether each class is `ignore_index`, or None if none is. With one class, a label is a target and no index."""
+    class_count = table.shape[CLASS_AXIS]
+    if ignore_index is None or ignore_index < 0 or class_count == 1 or 0 < class_count <= ignore_index:
+        return None
+    return F.equal(F.create_class_indices(table, "int64"), ignore_index)
+
+
+def _exclude_ignored_targets(
+    values: Node, table: Node, valid_mask: Node | None, ignore_index: int | None
+) -> Node | None:
+    """`valid_mask` without the targets that equal `ignore_index`, and without the positions of the ignored class."""
+    is_ignored_class = _find_ignored_class(table, ignore_index)
+    if is_ignored_class is None or ignore_index not in (0, 1):
+        valid_mask = exclude_ignored(values, ignore_index, valid_mask)
+    if is_ignored_class is None:
+        return valid_mask
+    is_kept = F.equal(sum_classes(F.cast(is_ignored_class & F.equal(values, 1), table.dtype)), 0)
+    return is_kept if valid_mask is None else is_kept & valid_mask
+
+
 def _convert_labels(
     labels: Node, logits: Node, layout: ClassLayout, table: Node, valid_mask: Node | None, ignore_index: int | None
 ) -> tuple[Node, Node | None]:
-    """The target of each class, and `valid_mask` without the ignored labels."""
+    """The target of each class, which is 0 where masked, and `valid_mask` without the ignored labels."""
     is_integer = labels.dtype in INTEGER_DTYPES
     # With one class, a label is the target itself.
     is_per_position = (is_integer or layout.class_count == 1) and layout.has_position_shape(labels.shape)
@@ -45,14 +70,17 @@ def _convert_labels(
         )
     values = promote_indices(labels, ignore_index) if is_integer else inputs.promote(labels, table.dtype)
     values = layout.reshape_positions(values) if is_per_position else layout.reshape_classes(values)
-    label_mask = exclude_ignored(values, ignore_index, valid_mask) if is_integer else valid_mask
     if not is_per_position or layout.class_count == 1:
-        return inputs.promote(values, table.dtype), label_mask
-    position_mask = label_mask
+        can_hold_index = labels.dtype != "bool" or _find_ignored_class(table, ignore_index) is not None
+        label_mask = _exclude_ignored_targets(values, table, valid_mask, ignore_index if can_hold_index else None)
+        targets = inputs.apply_mask(inputs.promote(values, table.dtype), label_mask)
+        return _TARGETS.check_values(targets, labels), label_mask
+    position_mask = label_mask = exclude_ignored(values, ignore_index, valid_mask)
     if label_mask is not None and label_mask.shape[CLASS_AXIS] != 1:
         position_mask = F.reduce_sum(F.cast(label_mask, table.dtype), (CLASS_AXIS,)) > 0
     range_error = format_range_error(labels, layout.class_count, ignore_index)
-    return _encode_one_hot(inputs.apply_mask(values, position_mask), table, range_error), label_mask
+    targets = _encode_one_hot(inputs.apply_mask(values, position_mask), table, range_error)
+    return inputs.apply_mask(targets, label_mask), label_mask
 
 
 def _apply_activation(table: Node, valid_mask: Node | None, activation: str | None) -> Node:
@@ -82,10 +110,10 @@ def _compute_soft_dice(
         raise ValueError(f"'logits' must have shape (N, C, ...), but has shape {logits.shape}.")
     layout = ClassLayout(logits, 1)
     table = layout.reshape_classes(inputs.promote(logits, inputs.get_compute_dtype(logits, labels)))
-    targets, valid_mask = _convert_labels(
-        labels, logits, layout, table, _convert_mask(mask, logits, layout), ignore_index
-    )
-    p, t = _apply_activation(table, valid_mask, activation), inputs.apply_mask(targets, valid_mask)
+    t, valid_mask = _convert_labels(labels, logits, layout, table, _convert_mask(mask, logits, layout), ignore_index)
+    p = _apply_activation(table, valid_mask, activation)
+    if activation is None:
+        p = _PROBABILITIES.check_values(p, logits)
 
     def sum_region(x: Node) -> Node:
         total = F.reduce_sum(x, (-1,) if per_sample else (-3, -1))
@@ -93,8 +121,11 @@ def _compute_soft_dice(
 
     denominator = sum_region(F.square(p) + F.square(t) if squared else p + t) + smooth
     terms = F.select(F.equal(denominator, 0), 0, 1 - divide_or_zero(2 * sum_region(p * t) + smooth, denominator))
-    has_kept_element = None if valid_mask is None else sum_region(F.cast(valid_mask, table.dtype)) > 0
-    result = reducer.reduce_terms(terms, None, has_kept_element, is_masked=True)
+    is_counted = None if valid_mask is None else sum_region(F.cast(valid_mask, table.dtype)) > 0
+    if (is_ignored_class := _find_ignored_class(table, ignore_index)) is not None:
+        is_kept_class = F.equal(F.cast(is_ignored_class, table.dtype), 0)
+        is_counted = is_kept_class if is_counted is None else is_counted & is_kept_class
+    result = reducer.reduce_terms(terms, None, is_counted)
     if reducer.reduction == "none":
         result = F.squeeze(result, (-1,) if per_sample else (-3, -1))
     return reducer.finalize_result(result, terms.shape, inputs.get_result_dtype(logits, labels))
@@ -109,7 +140,7 @@ SOFT_DICE = LossSpec(
         create_float_option("smooth"),
         Option("squared", validate_bool),
         Option("per_sample", validate_bool),
-        IGNORE_INDEX,
+        IGNORE_INDEX._replace(accepts_node=False),
     ),
     _compute_soft_dice,
     is_float32_under_amp=True,

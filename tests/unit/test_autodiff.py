@@ -29,6 +29,8 @@ EXPRESSIONS = {
     "TRANSPOSE": F.transpose(X, (1, 2, 0)),
     "JOIN": F.join([X * Y, F.slice_axis(X, -2, 1, 3), X], -2),
     "CORRELATE": F.correlate(X, -2, (1.0, 2.0, 5.0), 1),
+    "CENTRAL_MOMENT": F.compute_central_moment(X, F.slice_axis(X * Y, -2, 1, 3), -2, (1.0, 2.0, 5.0)),
+    "CHECK_RANGE": F.check_range(X, 0, 2, ""),
     "GATHER": F.gather(X, LABELS, ""),
     "SCATTER": F.scatter(F.slice_axis(X, -2, 0, 1), LABELS, X.shape),
     "CONCAT": F.concatenate([X, X * Y]),

@@ -27,7 +27,7 @@ def _validate_on_host(x: Tensor, check: RangeCheck) -> Tensor:
     for find_extremum in (np.fmin, np.fmax):
         extremum = find_extremum.reduce(values, None, initial=0)
         if extremum < check.low or extremum > check.high:
-            raise ValueError(check.error_text % extremum)
+            raise ValueError(check.error_text.replace("%.8g", f"{extremum:.8g}"))
     return x
 
 
@@ -42,7 +42,8 @@ class _FailingKernel(nn.Cell):
         return self.error_text
 
     def construct(self, ones: Tensor, index: Tensor) -> Tensor:
-        return self.sum_segments(ones, index, 1)
+        # Under vmap the error has no scope, but it quotes the next line.
+        return self.sum_segments(ones, index, 1)  # An input of the loss is outside its domain.
 
 
 _get_failing_kernel = cache(_FailingKernel)

@@ -37,20 +37,25 @@ def compute_soft_dice_reference(
         valid_mask &= (mask[:, None] if mask.ndim == x.ndim - 1 else mask) != 0
     has_indices = y.ndim < x.ndim
     t = y[:, None] if has_indices else y
-    if y.dtype.kind in "iu":
+    classes = np.arange(x.shape[1])
+    is_kept_class = (classes != ignore_index) | (len(classes) == 1)
+    if has_indices or is_kept_class.all():
         valid_mask &= t != ignore_index
-    if has_indices and x.shape[1] > 1:
-        t = t == np.arange(x.shape[1]).reshape((-1,) + (1,) * (x.ndim - 2))
+    else:
+        valid_mask &= t[:, ~is_kept_class] != 1
+    if has_indices and len(classes) > 1:
+        t = t == classes.reshape((-1,) + (1,) * (x.ndim - 2))
     p, t = _apply_activation(x, valid_mask, activation), np.where(valid_mask, t, 0.0)
     axes = (*(() if per_sample else (0,)), *range(2, x.ndim))
     exponent = 2 if squared else 1
     numerator = 2 * (p * t).sum(axes, keepdims=True) + smooth
     denominator = (p**exponent + t**exponent).sum(axes, keepdims=True) + smooth
     terms = TermSum.wrap(denominator.squeeze(axes) != 0) * 1.0 - divide_no_nan(numerator, denominator).squeeze(axes)
-    value, reduction_vjp = reduce_terms(terms, valid_mask.any(axes), reduction)
+    is_counted = valid_mask.any(axes) & is_kept_class
+    value, reduction_vjp = reduce_terms(terms * is_counted, is_counted, reduction)
 
     def compute_vjp(grad_output: Array) -> tuple[Array | TermSum | None, ...]:
-        term_gradient = np.broadcast_to(reduction_vjp(grad_output), terms.value.shape).reshape(numerator.shape)
+        term_gradient = (reduction_vjp(grad_output) * is_counted).reshape(numerator.shape)
         scale = valid_mask * divide_no_nan(term_gradient, denominator**2)
         grad_p = scale * (TermSum.wrap(numerator * exponent * p ** (exponent - 1)) - 2 * t * denominator)
         grad_t = scale * (TermSum.wrap(numerator * exponent * t ** (exponent - 1)) - 2 * p * denominator)
