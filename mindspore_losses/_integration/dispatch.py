@@ -22,7 +22,6 @@ from .._backends.target import Target
 from .._compat import amp
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.options import is_moderate
-from .._definitions.run_time_options import move_options_to_inputs
 from .._definitions.spec import LossConfig, LossVariant
 from .codegen import CompiledFunction, generate_function
 from .dynamic import bind_dynamic_loss
@@ -30,7 +29,7 @@ from .eager import EagerLoss
 from .environment import create_target, use_backends
 from .explanation import explain_call
 from .graph import GraphBinder
-from .operands import Description, convert_option, find_run_time_options, is_unknown
+from .operands import Description, configure_call, is_unknown, prepare_operands
 from .plain import lower_differentiable
 from .planner import PlannerPrimitive
 from .selection import Selection, logger, select_backend
@@ -85,13 +84,6 @@ def _select_and_log(call: LossCall) -> Selection:
     return selection
 
 
-def _configure_call(owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...]) -> LossConfig:
-    if not run_time_names:
-        return owner._get_config(**options)
-    config = owner._get_config(**{name: value for name, value in options.items() if name not in run_time_names})
-    return move_options_to_inputs(config, run_time_names)
-
-
 def _compile_for_graph(
     owner: Description,
     options: Description,
@@ -99,7 +91,7 @@ def _compile_for_graph(
     amp_probe: Description,
     *arguments: Description,
 ) -> CompiledFunction:
-    config = _configure_call(owner["value"], options["value"] or {}, run_time_names["value"])
+    config = configure_call(owner["value"], options["value"] or {}, run_time_names["value"])
     input_types = []
     for index, x in enumerate(arguments):
         value = x["dtype"] if is_unknown(x["dtype"], x["value"]) else x["value"]
@@ -146,7 +138,7 @@ class _DispatchPrimitive(PlannerPrimitive):
     def __call__(
         self, owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...], amp_probe: None, *arguments: Any
     ) -> Callable[..., Tensor]:
-        variant, scalars = config = _configure_call(owner, options, run_time_names)
+        variant, scalars = config = configure_call(owner, options, run_time_names)
         if (interceptor := _interceptor.get()) is not None:
             interceptor(config, arguments)
         target = create_target(variant, "eager")
@@ -164,9 +156,7 @@ _dispatch = _DispatchPrimitive(_compile_for_graph)
 
 def apply_options(owner: Any, options: dict[str, Any], *arguments: Tensor | None) -> Tensor:
     """Compute the loss that `owner._get_config(**options)` describes, with a tensor or None for each of its inputs."""
-    run_time_names = find_run_time_options(options)
-    for name in run_time_names:
-        arguments = (*arguments, convert_option(options[name]))
+    run_time_names, arguments = prepare_operands(owner, options, *arguments)
     function = _dispatch(owner, options, run_time_names, amp.AMP_PROBE(amp.AMP_PROBE_INPUT), *arguments)
     return function(owner, *arguments)
 

@@ -3,35 +3,113 @@
 from typing import Any
 
 import mindspore
-from mindspore import Tensor, ops
+from mindspore import Tensor, nn, ops
 
+from .._backends.aot.custom_op import parse_inferred_type
+from .._backends.dtypes import MINDSPORE_DTYPES
+from .._compat.constants import is_constant
+from .._compiler.dtypes import FLOAT_DTYPES
+from .._definitions.run_time_options import move_options_to_inputs
+from .._definitions.spec import LossConfig, LossVariant
+from .codegen import CompiledFunction, define_function
 from .planner import PlannerPrimitive
 
+# MindSpore's description of a value in a graph: its dtype, its shape, and its value if that is constant.
 Description = dict[str, Any]
+_UNKNOWN_TYPE = "unknown type"
+
+
+def configure_call(owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...]) -> LossConfig:
+    if not run_time_names:
+        return owner._get_config(**options)
+    config = owner._get_config(**{name: value for name, value in options.items() if name not in run_time_names})
+    return move_options_to_inputs(config, run_time_names)
 
 
 def is_unknown(dtype: Any, value: Any) -> bool:
-    """Whether MindSpore's description of a value, which gives None for it, means "known only at run time"."""
+    """Whether a described value of None means "known only at run time"."""
     return value is None and dtype is not None and not isinstance(dtype, mindspore.dtype.NoneType)
 
 
-def _find_unknown_names(options: Description) -> tuple[str, ...]:
+def _find_unknown_names(options: Description, *_: Description) -> tuple[str, ...]:
     values = options["value"] or {}
     return tuple(name for name, dtype in zip(values, options["dtype"], strict=True) if is_unknown(dtype, values[name]))
 
 
 class _RunTimeOptionFinder(PlannerPrimitive):
-    def __call__(self, options: dict[str, Any]) -> tuple[str, ...]:
+    """Its result is not constant if a further argument has an unknown type, as the result of NumPy code has."""
+
+    def __call__(self, options: dict[str, Any], *arguments: Any) -> tuple[str, ...]:
         return ()
 
 
-find_run_time_options = _RunTimeOptionFinder(_find_unknown_names)
+_find_run_time_options = _RunTimeOptionFinder(_find_unknown_names)
 
 
-def convert_option(value: Any) -> Any:
-    """A number or a tensor of one element as a constant 0-d tensor. Dispatch rejects any other value."""
+class _TypeAssignment(nn.Cell):
+    """Converts a value of unknown type in Python. `ops.cast` would leave the type unknown."""
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__()
+        self.dtype = MINDSPORE_DTYPES[dtype]
+
+    def construct(self, x: Any) -> Tensor:
+        return Tensor(x, self.dtype)
+
+    def bprop(self, x: Any, output: Tensor, grad_output: Tensor) -> tuple[Tensor]:
+        return (grad_output,)
+
+
+def _assume_dtype(variant: LossVariant, index: int, float_dtype: str) -> str:
+    if variant.spec.inputs[index] != "labels":
+        return float_dtype
+    if any(option.name == "ignore_index" for option in variant.spec.options):
+        raise TypeError(
+            f"For {variant.caller}, the dtype of '{variant.input_names[index]}' is unknown while the graph is "
+            "compiled. State it, as in Tensor(array, mindspore.int32)."
+        )
+    return "int32" if variant.static_options.get("sparse") else float_dtype
+
+
+def _plan_type_assignments(owner: Description, options: Description, *arguments: Description) -> CompiledFunction:
+    """A function that gives every argument a type. In `arguments`, a marker stands for each that has none."""
+    variant = configure_call(owner["value"], options["value"] or {}, _find_unknown_names(options)).variant
+    dtypes = [x[1] for x in map(parse_inferred_type, arguments) if x and x[1] in FLOAT_DTYPES]
+    names = [f"input_{index}" for index in range(len(arguments))]
+    assignments = {
+        f"assign_{names[index]}": _TypeAssignment(_assume_dtype(variant, index, dtypes[0] if dtypes else "float32"))
+        for index, x in enumerate(arguments)
+        if isinstance(x["value"], str) and x["value"] == _UNKNOWN_TYPE
+    }
+    results = [f"assign_{name}({name})" if f"assign_{name}" in assignments else name for name in names]
+    return define_function(names, [f"return ({', '.join(results)},)"], assignments)
+
+
+_create_type_assignments = PlannerPrimitive(_plan_type_assignments)
+
+
+def _mark_unknown_types(*arguments: Any) -> tuple[Any, ...]:
+    marked: tuple[Any, ...] = ()
+    for x in arguments:
+        marked += (x if is_constant(_find_run_time_options({}, x)) else _UNKNOWN_TYPE,)
+    return marked
+
+
+def _convert_option(value: Any) -> Any:
+    """A number or a tensor of one element as a 0-d tensor. Dispatch rejects any other value."""
     if isinstance(value, Tensor):
-        return ops.stop_gradient(ops.reshape(value, ()))
+        return ops.reshape(value, ())
     if isinstance(value, (int, float)):
         return ops.scalar_to_tensor(value, mindspore.int64 if isinstance(value, int) else mindspore.float32)
     return None
+
+
+def prepare_operands(owner: Any, options: dict[str, Any], *arguments: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The names of the options that are known only at run time, and `arguments` followed by their values."""
+    names = _find_run_time_options(options, *arguments)
+    if not is_constant(names):
+        names = _find_run_time_options(options)
+        arguments = _create_type_assignments(owner, options, *_mark_unknown_types(*arguments))(*arguments)
+    for name in names:
+        arguments += (_convert_option(options[name]),)
+    return names, arguments

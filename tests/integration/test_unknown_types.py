@@ -1,0 +1,53 @@
+"""Values that NumPy code computes inside a graph, whose types the compiler does not know."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from helpers import assert_close, make_normal, make_tensor
+from mindspore import Tensor, nn, ops
+
+import mindspore_losses as losses
+from mindspore_losses import functional
+
+pytestmark = [pytest.mark.slow_on_fallback_backends, pytest.mark.usefixtures("backend")]
+
+
+def find_best_classes(scores):
+    return Tensor.from_numpy(np.argmax(scores.asnumpy(), 1).astype(np.int32))
+
+
+def test_sparse_labels():
+    loss, scores = losses.SoftmaxCrossEntropyWithLogits(True, "mean"), make_normal(4, 19)
+
+    @ms.jit
+    def compute_loss(scores):
+        return loss(scores, find_best_classes(scores))
+
+    expected = nn.SoftmaxCrossEntropyWithLogits(True, "mean")(scores, find_best_classes(scores))
+    assert_close(compute_loss(scores), expected)
+
+
+def test_gradient_passes_an_input_of_unknown_type():
+    def compute_loss(x):
+        factor = Tensor.from_numpy(np.full_like(x.asnumpy(), 3))
+        return functional.mse_loss(ops.mul(factor, x), factor, "sum")
+
+    x = make_normal(4, 19)
+    assert_close(ms.grad(ms.jit(compute_loss))(x), 18 * (x - 1), atol=1e-5)
+
+
+def test_labels_that_may_be_indices_or_probabilities_are_rejected():
+    @ms.jit
+    def compute_loss(scores):
+        return functional.cross_entropy(scores, find_best_classes(scores))
+
+    with pytest.raises(TypeError, match="For cross_entropy, the dtype of 'target' is unknown"):
+        compute_loss(make_normal(4, 19))
+
+
+def test_option_with_a_stated_dtype():
+    def compute_loss(scores, labels):
+        return functional.cross_entropy(scores, labels, ignore_index=Tensor(np.max(labels.asnumpy()), ms.int32))
+
+    inputs = make_normal(4, 19), make_tensor([0, 7, 2, 7], "int32")
+    assert_close(ms.jit(compute_loss)(*inputs), ops.cross_entropy(*inputs, ignore_index=7))
