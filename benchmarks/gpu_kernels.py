@@ -15,9 +15,10 @@ from mindspore_losses._backends.cuda.driver import get_current_device
 from mindspore_losses._backends.generated import GeneratedBackend
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.target import Target
+from mindspore_losses._compiler import functions as F
 from mindspore_losses._compiler.dtypes import get_storage_bytes
+from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.ir import Graph, create_graph
-from mindspore_losses._compiler.residuals import ResidualPolicy, split_gradients
 from mindspore_losses._testing import LOSSES, Case, SampleInput
 from mindspore_losses._testing.cuda_runner import DeviceBuffer, launch_program
 
@@ -65,7 +66,12 @@ def create_graphs(case: Case) -> dict[str, Graph]:
     input_types = [(case.shape, case.dtype), labels] + [None] * (len(config.variant.input_names) - 2)
     call, graphs = LossCall(config, input_types, Target("GPU", "graph")), {}
     for mode, is_eager in (("graph", False), ("eager", True)):
-        split = split_gradients(call.graph, call.inputs[:1], ResidualPolicy(True, is_eager), may_precompute=is_eager)
+        split = plan_gradients(
+            call.graph,
+            call.inputs[:1],
+            ResidualPolicy(True, is_eager),
+            F.create_constant(1, "float64") if is_eager else None,
+        )
         graphs |= {f"{mode} forward": split.forward, f"{mode} backward": create_graph(*split.gradients)}
     return {name: GeneratedBackend("cuda", "GPU").decompose(graph) for name, graph in graphs.items()}
 

@@ -1,8 +1,8 @@
 """The back ends that generate kernels with llvmlite. `cpu` and `cuda` supply the code generators."""
 
 import logging
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -17,13 +17,11 @@ from .._compiler.partition import partition_graph
 from .._compiler.shapes import is_static
 from . import composed
 from .aot import launch
-from .aot.custom_op import ProgramOp
-from .interface import LossCall
+from .aot.custom_op import create_program_op
+from .interface import Backend, LossCall
 from .target import Target
 
 _logger = logging.getLogger("mindspore_losses")
-# A compiled graph holds only the address of its op's launch, and MindSpore keeps every graph that it compiles.
-_graph_ops: list[Any] = []
 
 
 class HostOp:
@@ -35,11 +33,6 @@ class HostOp:
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         memories = list(map(get_host_memory, inputs))
         return list(map(Tensor.from_numpy, self.program.run([address for address, _ in memories])))
-
-
-def retain_for_graph(op: Any) -> Any:
-    _graph_ops.append(op)
-    return op
 
 
 def _count_constants(graph: Graph) -> int:
@@ -110,51 +103,21 @@ class GeneratedBackend:
         is_real = all(x.dtype not in COMPLEX_DTYPES for x in (node, *node.inputs))
         return is_supported and is_real and is_static(node.shape) and node.size > 0
 
-    def is_fully_fusable(self, graph: Graph) -> bool:
-        return all(node.is_host_scalar or self.is_fusable(node) for node in sort_topologically(graph.outputs))
-
     def compile_program(self, graph: Graph) -> launch.Program:
         return self._generator.compile_program(graph)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         def fuse(part: Graph, arguments: Sequence[Node]) -> list[Node]:
             program = self.compile_program(self.decompose(part))
-            if not self._needs_trampoline(target):
-                return call_op(HostOp(program), arguments, part.outputs)
-            op = ProgramOp(part, program.workspace_bytes)
-            op.set_program(program)
-            return call_op(retain_for_graph(op) if target.mode == "graph" else op, arguments, part.outputs)
+            if self._needs_trampoline(target):
+                return create_program_op(part, program, target.mode).create_call(arguments, part.outputs)
+            results = F.call(HostOp(program), *arguments)
+            return [F.get_item(results, index, x.shape, x.dtype) for index, x in enumerate(part.outputs)]
 
         return composed.lower_graph(partition_graph(graph, self.is_fusable, fuse), target)
 
 
-class PartialOutputOp:
-    """One op in a MindSpore graph for a fully fusable graph, of whose outputs it writes only the first few.
-
-    MindSpore allocates all of them. Which are needed is known only once it has differentiated the op.
-    """
-
-    def __init__(self, backend: GeneratedBackend, graph: Graph, output_counts: Sequence[int]) -> None:
-        """The workspace suffices for each of `output_counts`. The first of them applies until `select_outputs`."""
-        self._backend, self._inputs = backend, graph.inputs
-        self._get_program = cache(self._compile_program)
-        programs = [self._get_program(graph.outputs[:count]) for count in output_counts]
-        self._op = retain_for_graph(ProgramOp(graph, max(program.workspace_bytes for program in programs)))
-        self.outputs = tuple(call_op(self._op, graph.inputs, graph.outputs))
-        self.select_outputs(graph.outputs[: output_counts[0]])
-
-    def _compile_program(self, outputs: tuple[Node, ...]) -> launch.Program:
-        return self._backend.compile_program(self._backend.decompose(Graph(self._inputs, outputs)))
-
-    def select_outputs(self, outputs: tuple[Node, ...]) -> bool:
-        """Write these nodes to the first outputs, whose types they must have. False if the workspace is too small."""
-        program = self._get_program(outputs)
-        has_enough_workspace = bool(program.workspace_bytes <= self._op.workspace_bytes)
-        if has_enough_workspace:
-            self._op.set_program(program)
-        return has_enough_workspace
-
-
-def call_op(op: Callable[..., Any], arguments: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
-    results = F.call(op, *arguments)
-    return [F.get_item(results, index, x.shape, x.dtype) for index, x in enumerate(outputs)]
+def is_single_program(backend: Backend, graph: Graph) -> bool:
+    """Whether the back end runs the whole graph as one generated program, which then writes every output itself."""
+    nodes = (node for node in sort_topologically(graph.outputs) if not node.is_host_scalar)
+    return isinstance(backend, GeneratedBackend) and all(map(backend.is_fusable, nodes))

@@ -81,9 +81,10 @@ class LossCall:
         """The definition of the loss. Building it checks the inputs."""
         caller = self.config.variant.caller
         with attribute_errors_to(caller):
-            value = self.spec.formula(*self.operands, reducer=self.reducer, **self.options)
+            results = self.spec.formula(*self.operands, reducer=self.reducer, **self.options)
+        values = (results,) if isinstance(results, Node) else tuple(results)
 
-        graph = Graph(self.inputs, _prefix_error_texts([value], f"For {caller}, "))
+        graph = Graph(self.inputs, _prefix_error_texts(values, f"For {caller}, "))
         verify_graph(graph)
         return graph
 

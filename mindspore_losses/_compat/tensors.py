@@ -14,6 +14,18 @@ from .probe import VERSION
 _IS_DATA_PTR_RELIABLE = VERSION >= (2, 10)
 
 
+class PayloadArray(np.ndarray[Any, Any]):
+    """An array that keeps `payload` alive for as long as a tensor holds it."""
+
+    payload: Any
+
+
+def create_payload_array(payload: object) -> PayloadArray:
+    array = np.zeros(1, np.float32).view(PayloadArray)
+    array.payload = payload
+    return array
+
+
 def synchronize_tensor(tensor: Tensor) -> None:
     """Return once the tensor is computed, without copying it."""
     if mindspore.get_context("device_target") == "CPU":

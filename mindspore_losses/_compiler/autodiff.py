@@ -6,7 +6,7 @@ from . import functions as F
 from .dtypes import FLOAT_DTYPES, OBJECT
 from .ir import Node, Op, sort_topologically
 from .ops import OP_INFOS
-from .shapes import broadcast_shapes
+from .shapes import broadcast_shapes, can_broadcast_to
 
 
 def _get_differentiable_inputs(node: Node) -> Sequence[Node]:
@@ -47,3 +47,26 @@ def compute_vjp(grad_outputs: Mapping[Node, Node], sources: Sequence[Node]) -> l
                 part = F.sum_to_shape(F.broadcast_to(part, broadcast_shapes(part.shape, x.shape)), x.shape)
                 gradients[x] = gradients[x] + part if x in gradients else part
     return [gradients.get(source) if source in active else None for source in sources]
+
+
+def conform_grad_output(grad_output: Node, output: Node) -> Node:
+    """Broadcast and cast an output's gradient to the output's type."""
+    if grad_output.size == 1:
+        grad_output = F.reshape(grad_output, ())
+    elif not can_broadcast_to(grad_output.shape, output.shape):
+        raise ValueError(
+            f"the output's gradient has shape {grad_output.shape}, which does not broadcast to {output.shape}."
+        )
+    return F.broadcast_to(F.cast(grad_output, output.dtype), output.shape)
+
+
+def differentiate_outputs(
+    outputs: Sequence[Node], grad_outputs: Sequence[Node | None], sources: Sequence[Node]
+) -> list[Node | None]:
+    """`compute_vjp` for outputs that may repeat. One whose gradient is None has no effect, even if it is not finite."""
+    seeds: dict[Node, Node] = {}
+    for output, grad_output in zip(outputs, grad_outputs, strict=True):
+        if grad_output is not None and output.dtype in FLOAT_DTYPES:
+            seed = conform_grad_output(grad_output, output)
+            seeds[output] = seeds[output] + seed if output in seeds else seed
+    return compute_vjp(seeds, sources)

@@ -9,26 +9,25 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from pathlib import Path
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 
 import mindspore
 from mindspore import Tensor
 
 from .._backends.aot.custom_op import parse_inferred_type
 from .._backends.dtypes import MINDSPORE_DTYPES, NAMES_BY_DTYPE
-from .._backends.generated import GeneratedBackend
 from .._backends.interface import OWNER, InputType, LossCall
 from .._backends.target import Target
 from .._compat import amp
+from .._compiler.ir import Node
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.options import is_moderate
 from .._definitions.spec import LossConfig, LossVariant
 from .codegen import CompiledFunction, generate_function
-from .dynamic import bind_dynamic_loss
 from .eager import EagerLoss
 from .environment import create_target, use_backends
 from .explanation import explain_call
-from .graph import GraphBinder
+from .graph_kernels import create_binder
 from .operands import Description, configure_call, is_unknown, prepare_operands
 from .plain import lower_differentiable
 from .planner import PlannerPrimitive
@@ -100,13 +99,11 @@ def _compile_for_graph(
     call = LossCall(config, input_types, create_target(config.variant, "graph", is_amp_probe_cast))
     selection = _select_and_log(call)
     if selection.uses_mindspore_autodiff:
-        (value,) = lower_differentiable(call.graph, call.target).outputs
-    elif call.is_static:
-        value = GraphBinder(call, selection.backend).bind_loss()
+        values: Sequence[Node] = lower_differentiable(call.graph, call.target).outputs
     else:
-        value = bind_dynamic_loss(call, cast(GeneratedBackend, selection.backend))
+        values = create_binder(call, selection.backend).bind_loss()
     _emit_warnings(_find_warnings(call))
-    return generate_function([OWNER, *call.arguments], value)
+    return generate_function([OWNER, *call.arguments], values if len(values) > 1 else values[0])
 
 
 @lru_cache(maxsize=256)

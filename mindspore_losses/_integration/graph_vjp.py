@@ -1,8 +1,7 @@
-"""Gives a value in a MindSpore graph a custom gradient and a custom batching rule."""
+"""Gives values in a MindSpore graph a custom gradient and a custom batching rule."""
 
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import mindspore
 from mindspore import ops
@@ -11,59 +10,61 @@ from .._backends.composed import lower_graph
 from .._backends.composed.primitives import call_like, get_primitive
 from .._backends.dtypes import MINDSPORE_DTYPES
 from .._backends.target import Target
+from .._compat.graph import MAKE_TUPLE, GradientMarker
 from .._compiler import functions as F
 from .._compiler.ir import Graph, Node
 from .codegen import CompiledFunction, generate_function
 from .planner import PlannerPrimitive
 
-# Takes the node of the output's gradient and, if that is a constant scalar, its value. Gives each input's lowered
-# gradient or None.
-BackwardPlan = Callable[[Node, float | None], Sequence[Node | None]]
 
-_MAKE_TUPLE = ops.Primitive("MakeTuple")
-_serial_numbers = count()
+class GradOutput(NamedTuple):
+    node: Node
+    # Its value, if it is a scalar that is known at compile time.
+    constant: float | None
 
 
-class _GradientMarker(ops.Primitive):
-    """The identity on the tuple (value, *inputs, *residuals). MindSpore erases it once it has differentiated it.
+# Takes each value's gradient, and gives each input's lowered gradient or None.
+BackwardPlan = Callable[[Sequence[GradOutput]], Sequence[Node | None]]
 
-    A Cell with a `bprop` method would not do: it fails under `vmap` and in second derivatives.
-    """
+
+class _CustomGradient(GradientMarker):
+    """The identity on the tuple (*values, *inputs, *residuals)."""
 
     def __init__(
         self,
         plan_backward: Callable[..., CompiledFunction],
         plan_reference: Callable[[], CompiledFunction],
+        value_count: int,
         input_count: int,
     ) -> None:
-        super().__init__("InsertGradientOf")
-        self.add_prim_attr("serial_number", next(_serial_numbers))
-        self.plan_backward, self.plan_reference, self.input_count = plan_backward, plan_reference, input_count
+        super().__init__()
+        self.plan_backward, self.plan_reference = plan_backward, plan_reference
+        self.value_count, self.input_count = value_count, input_count
 
     def get_bprop(self) -> Callable[..., Any]:
-        planner = PlannerPrimitive(self.plan_backward)
+        planner, end = PlannerPrimitive(self.plan_backward), self.value_count
 
         def bprop(arguments: Any, outputs: Any, grad_outputs: Any) -> Any:
-            return (planner(grad_outputs[0])(grad_outputs[0], *arguments),)
+            return (planner(*grad_outputs[:end])(*grad_outputs[:end], *arguments),)
 
         return bprop
 
     def get_vmap_rule(self, *_: Any) -> Callable[..., Any]:
-        reference, end = self.plan_reference(), 1 + self.input_count
+        reference, start, end = self.plan_reference(), self.value_count, self.value_count + self.input_count
 
         def apply_batched(arguments: Any) -> Any:
-            values, axes, batch_size = (), (), None
-            for value, axis in arguments[1:end]:
+            inputs, axes, results, batch_size = (), (), (), None
+            for value, axis in arguments[start:end]:
                 batch_size = batch_size if axis is None else value.shape[axis]
-            for value, axis in arguments[1:end]:
+            for value, axis in arguments[start:end]:
                 # Some of MindSpore's batching rules fail unless their input is batched. A CPU cannot expand bfloat16.
                 if axis is None and batch_size is not None and value.dtype != mindspore.bfloat16:
                     value, axis = ops.broadcast_to(value, (batch_size,) + value.shape), 0  # noqa: RUF005
-                values += (value,)  # type: ignore[assignment]
+                inputs += (value,)  # type: ignore[assignment]
                 axes += (axis,)  # type: ignore[assignment]
-            if batch_size is None:
-                return ((reference(*values), None),) + arguments[1:]  # noqa: RUF005 - MindSpore cannot unpack here.
-            return ((mindspore.vmap(reference, axes, 0)(*values), 0),) + arguments[1:]  # noqa: RUF005
+            for value in reference(*inputs) if batch_size is None else mindspore.vmap(reference, axes, 0)(*inputs):
+                results += ((value, None if batch_size is None else 0),)  # type: ignore[assignment]
+            return results + arguments[start:]
 
         return apply_batched
 
@@ -85,33 +86,40 @@ def fill_zero_gradients(inputs: Sequence[Node], gradients: Sequence[Node | None]
     return [call_like(x, get_primitive(ops.ZerosLike), x) if gradient is None else gradient for x, gradient in pairs]
 
 
+def _get_constant(argument: dict[str, Any]) -> float | None:
+    value = argument["value"]
+    return float(value.asnumpy().item()) if isinstance(value, mindspore.Tensor) and value.size == 1 else None
+
+
 def attach_gradient(
-    outputs: Sequence[Node],
+    values: Sequence[Node],
     inputs: Sequence[Node],
-    residuals: Sequence[Node],
+    residuals: Mapping[Node, Node],
     plan_backward: BackwardPlan,
-    get_definition: Callable[[], Node],
+    get_definitions: Callable[[], Sequence[Node]],
     target: Target,
-) -> Node:
-    """The first of the lowered `outputs`, whose gradients for `inputs` are `plan_backward`'s.
+) -> list[Node]:
+    """The lowered `values`, whose gradients for `inputs` are `plan_backward`'s. `vmap` runs the composed definitions.
 
-    The gradients read the other outputs as the input nodes `residuals`. `vmap` runs the composed definition.
+    `residuals` maps each input node that the gradients read to its lowered value.
     """
-    value = outputs[0]
 
-    def compile_backward(argument: dict[str, Any]) -> CompiledFunction:
-        # The name differs at each order of differentiation. MindSpore has checked the dtype, but not the shape.
-        parameter = F.create_input(f"grad_output_{len(inputs)}", tuple(argument["shape"]), value.dtype)
-        is_constant = isinstance(argument["value"], mindspore.Tensor) and parameter.size == 1
-        gradients = plan_backward(parameter, float(argument["value"].asnumpy().item()) if is_constant else None)
-        arguments = [F.create_input("value", value.shape, value.dtype), *inputs, *residuals]
-        results = fill_zero_gradients(arguments, [None, *gradients, *[None] * len(residuals)])
-        return generate_function([parameter, *arguments], results)
+    def compile_backward(*arguments: dict[str, Any]) -> CompiledFunction:
+        # The names differ at each order of differentiation. MindSpore has checked the dtypes, but not the shapes.
+        grad_outputs = [
+            GradOutput(F.create_input(f"grad_{len(inputs)}_{index}", tuple(x["shape"]), value.dtype), _get_constant(x))
+            for index, (value, x) in enumerate(zip(values, arguments, strict=True))
+        ]
+        unread = [F.create_input(f"value_{index}", x.shape, x.dtype) for index, x in enumerate(values)]
+        gradients = [*[None] * len(unread), *plan_backward(grad_outputs), *[None] * len(residuals)]
+        primals = [*unread, *inputs, *residuals]
+        return generate_function([*(x.node for x in grad_outputs), *primals], fill_zero_gradients(primals, gradients))
 
     def compile_reference() -> CompiledFunction:
-        graph = lower_graph(Graph(tuple(inputs), (get_definition(),)), target, is_differentiable=True)
-        return generate_function(inputs, graph.outputs[0])
+        graph = lower_graph(Graph(tuple(inputs), tuple(get_definitions())), target, is_differentiable=True)
+        return generate_function(inputs, graph.outputs)
 
-    marker = _GradientMarker(compile_backward, compile_reference, len(inputs))
-    packed = F.call(_MAKE_TUPLE, _stop_gradient(value), *map(_load_value, inputs), *map(_stop_gradient, outputs[1:]))
-    return F.get_item(F.call(marker, packed), 0, value.shape, value.dtype)
+    marker = _CustomGradient(compile_backward, compile_reference, len(values), len(inputs))
+    items = (*map(_stop_gradient, values), *map(_load_value, inputs), *map(_stop_gradient, residuals.values()))
+    marked = F.call(marker, F.call(MAKE_TUPLE, *items))
+    return [F.get_item(marked, index, x.shape, x.dtype) for index, x in enumerate(values)]

@@ -10,7 +10,7 @@ from .._backends.registry import BACKENDS, COMPOSED
 from .._compat.probe import MISSING_NAMES
 from .._compiler.ir import Op, sort_topologically
 from .._compiler.ops import OP_INFOS
-from . import dynamic
+from .graph_kernels import get_dynamic_fallback_reason
 
 logger = logging.getLogger("mindspore_losses")
 
@@ -60,7 +60,7 @@ def _get_fallback_reason(backend: Backend, call: LossCall) -> str | None:
     if reason := backend.get_fallback_reason(call, target):
         return reason
     if isinstance(backend, GeneratedBackend):
-        return None if call.is_static else dynamic.get_fallback_reason(call)
+        return None if call.is_static else get_dynamic_fallback_reason(call)
     if not call.is_static:
         return "the shapes are dynamic"
     return "an eager gradient of a graph needs its inputs saved" if _is_under_eager_grad(call) else None

@@ -11,7 +11,7 @@ from mindspore import Parameter, Tensor, amp, nn, ops
 
 import mindspore_losses as losses
 from mindspore_losses import BroadcastWarning, HuberLoss, L1Loss, RegressionLoss, explain, functional
-from mindspore_losses._backends.aot.custom_op import ProgramOp
+from mindspore_losses._backends.aot.custom_op import create_program_op
 from mindspore_losses._backends.registry import BACKENDS
 from mindspore_losses._compiler import functions as F
 from mindspore_losses._compiler.ir import Graph
@@ -57,14 +57,14 @@ def test_changed_delta_does_not_compile_again(backend, cleared_compile_cache):
 
 @pytest.mark.cpu_backend
 @pytest.mark.parametrize("arguments", [[(5,)], [(4,), (4,)], [(4,), "float16"]])
-def test_kernel_rejects_other_buffers_than_it_was_planned_for(arguments):
+def test_kernel_rejects_other_buffers_than_it_was_planned_for(arguments, mode):
     x = F.create_input("x", (4,), "float32")
     graph = Graph((x,), (-x,))
-    op = ProgramOp(graph, 0)
-    op.set_program(next(backend for backend in BACKENDS if backend.name == "cpu").compile_program(graph))
+    op = create_program_op(graph, next(x for x in BACKENDS if x.name == "cpu").compile_program(graph), mode)
+    op = FunctionCell(op)
     assert_close(op(make_tensor([1, 2, 3, 4]))[0], [-1, -2, -3, -4])
     tensors = [make_tensor(np.ones(4), "float16")] if "float16" in arguments else [make_normal(*s) for s in arguments]
-    with pytest.raises(ValueError, match="expects inputs of the types"):
+    with pytest.raises((ValueError, RuntimeError), match="expects inputs of the types"):
         op(*tensors)[0].asnumpy()
 
 

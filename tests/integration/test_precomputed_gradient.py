@@ -15,18 +15,28 @@ from mindspore import Tensor, nn, ops
 
 from mindspore_losses import CrossEntropyLoss, L1Loss, MSELoss
 from mindspore_losses._backends import generated
+from mindspore_losses._backends.aot.launch import Handle
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.registry import BACKENDS
 from mindspore_losses._backends.target import Target
 from mindspore_losses._compat.probe import VERSION
+from mindspore_losses._compiler import functions as F
 from mindspore_losses._compiler.dtypes import PACKED_SIGN
-from mindspore_losses._integration.forward_op import ForwardOp
-from mindspore_losses._integration.graph import split_graph_gradients
+from mindspore_losses._integration.graph_kernels import KernelBinder
+from mindspore_losses._integration.graph_vjp import GradOutput
 from mindspore_losses._testing import LOSSES, Case, SampleInput, accuracy, create_default_case, create_full_case
 from mindspore_losses._testing.edge_cases import EDGE_CASES
 
 in_graph_mode = pytest.mark.parametrize("mode", ["graph"], indirect=True)
 SHAPE = (3, 50)
+
+
+@pytest.fixture
+def loaded_programs(monkeypatch):
+    """The programs of the ops that remain in compiled graphs."""
+    programs, load = [], Handle.load
+    monkeypatch.setattr(Handle, "load", lambda handle, launch: programs.append(launch.program) or load(handle, launch))
+    return programs
 
 
 def create_inputs(shape=SHAPE):
@@ -60,23 +70,22 @@ def test_edge_case_has_exact_gradient(case, mode):
 @in_graph_mode
 @pytest.mark.cpu_backend
 @pytest.mark.parametrize("name", ["l1", "mse", "cross_entropy"])
-def test_training_step_is_one_pass(name, mode):
+def test_training_step_is_one_pass(name, mode, loaded_programs):
     sample = SampleInput(Case(name, (300, 500)))
-    step, op_count = accuracy.TrainingStep(sample.create_loss()), len(generated._graph_ops)
-    _, gradient = step(*sample.create_tensors())
-    program = generated._graph_ops[op_count].launch.program
+    _, gradient = accuracy.TrainingStep(sample.create_loss())(*sample.create_tensors())
+    (program,) = loaded_programs
     assert program.graph.outputs[-1].shape == gradient.shape
     assert sum(part.stages[0].element_count >= gradient.size for part in program.schedule.passes) == 1
 
 
 @in_graph_mode
 @pytest.mark.cpu_backend
-def test_value_alone_writes_no_residual(mode):
+def test_value_alone_writes_no_residual(mode, loaded_programs):
     x, y, _ = create_inputs((300, 500))
     FunctionCell(L1Loss())(x, y)
-    op = generated._graph_ops[-1]
-    assert PACKED_SIGN in [node.dtype for node in op.definition.outputs]
-    assert [node.shape for node in op.launch.program.graph.outputs] == [()]
+    assert [[node.shape for node in program.graph.outputs] for program in loaded_programs] == [[()]]
+    FunctionCell(ms.grad(L1Loss()))(x, y)
+    assert PACKED_SIGN in [node.dtype for node in loaded_programs[-1].graph.outputs]
 
 
 @in_graph_mode
@@ -107,28 +116,29 @@ def test_one_forward_pass_serves_several_output_gradients(mode):
         assert_close(gradient, factor * expected)
 
 
-def create_forward_op():
+def create_binder():
     input_types = [(SHAPE, "float32")] * 2 + [None] * 2
     call = LossCall(MSELoss()._get_config(), input_types, Target("CPU", "graph"))
-    backend = next(backend for backend in BACKENDS if backend.name == "cpu")
-    return ForwardOp(call, backend, split_graph_gradients(call, backend)), generated._graph_ops[-1]
+    binder = KernelBinder(call, next(backend for backend in BACKENDS if backend.name == "cpu"))
+    binder.bind_loss()
+    return binder
+
+
+def request_gradient(binder, constant):
+    return binder._request_precomputed_gradient([GradOutput(F.create_input("g", (), "float32"), constant)])
 
 
 @pytest.mark.cpu_backend
 def test_first_constant_keeps_the_precomputed_gradient():
-    forward, op = create_forward_op()
-    is_precomputed = [forward.prepare_gradients(x)[0] is forward.residuals[-1] for x in (None, 2.0, 5.0, None, 2.0)]
-    assert is_precomputed == [False, True, False, False, True]
-    forward.prepare_gradients(None)
-    x, y, expected = create_inputs()
-    assert_close(op(x, y)[1], 2 * expected)
+    binder = create_binder()
+    assert [request_gradient(binder, x) for x in (None, 2.0, 5.0, None, 2.0)] == [False, True, False, False, True]
 
 
 @pytest.mark.cpu_backend
 def test_gradient_is_not_precomputed_without_enough_workspace():
-    forward, op = create_forward_op()
-    op.workspace_bytes = -1
-    assert forward.prepare_gradients(2.0)[0] is not forward.residuals[-1]
+    binder = create_binder()
+    binder._workspace_bytes = -1
+    assert not request_gradient(binder, 2.0)
 
 
 @in_graph_mode
@@ -197,3 +207,19 @@ def test_eager_training_step_runs_one_program(name, monkeypatch):
     monkeypatch.setattr(generated.HostOp, "__call__", lambda op, *inputs: programs.append(op) or run_op(op, *inputs))
     assert_training_step_matches_reference(Case(name, (300, 500)))
     assert len(programs) == 1
+
+
+@pytest.mark.cpu_backend
+@pytest.mark.parametrize("loss_class", [L1Loss, MSELoss])
+def test_eager_forward_pass_assumes_a_repeated_scale(loss_class, monkeypatch):
+    programs, run_op = [], generated.HostOp.__call__
+    monkeypatch.setattr(generated.HostOp, "__call__", lambda op, *inputs: programs.append(op) or run_op(op, *inputs))
+    loss, (x, y, expected) = loss_class(), create_inputs((301, 500))
+    expected = np.sign(expected) / expected.size if loss_class is L1Loss else expected
+    program_counts = []
+    for scale in [0.3] * 5 + [65536] * 4 + [0] * 4 + [1]:
+        programs.clear()
+        assert_close(ms.grad(lambda x, y, scale=scale: loss(x, y) * scale)(x, y), scale * expected)
+        program_counts.append(len(programs))
+    # A gradient that is scaled by 0 could not be rescaled.
+    assert program_counts == [2, 2, 2, 1, 1, 2, 2, 2, 1, 2, 2, 2, 2, 1]

@@ -10,8 +10,8 @@ from helpers import NAN, FunctionCell, HessianVectorProduct, assert_close, asser
 from mindspore_losses import LinearCrossEntropyLoss
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.target import Target
+from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.ir import Op, sort_topologically
-from mindspore_losses._compiler.residuals import ResidualPolicy, split_gradients
 from mindspore_losses._definitions import linear
 from mindspore_losses._testing import Case, SampleInput, accuracy
 
@@ -82,7 +82,7 @@ def test_logits_are_recomputed_only_if_the_forward_pass_has_no_gradients(
         loss.set_train(is_training)
     input_types = [((4096, 512), "float32"), ((32000, 512), "float32"), ((4096,), "int32"), None]
     call = LossCall(loss._get_config(), input_types, Target("GPU", "graph"))
-    split = split_gradients(call.graph, call.inputs[:2], ResidualPolicy(is_fused=True, owns_residuals=False))
+    split = plan_gradients(call.graph, call.inputs[:2], ResidualPolicy(is_fused=True, owns_residuals=False))
     forward, backward = sort_topologically(split.forward.outputs), sort_topologically(split.gradients)
     assert [sum(node.op is Op.MATMUL for node in nodes) for nodes in (forward, backward)] == [
         forward_count,

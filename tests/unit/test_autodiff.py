@@ -5,11 +5,11 @@ import pytest
 
 from mindspore_losses._compiler import functions as F
 from mindspore_losses._compiler.autodiff import compute_vjp
+from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.interpreter import create_evaluator
 from mindspore_losses._compiler.ir import Graph, Op, sort_topologically
 from mindspore_losses._compiler.numerics import ELEMENTWISE_FUNCTIONS
 from mindspore_losses._compiler.ops import OP_INFOS, decompose_nodes
-from mindspore_losses._compiler.residuals import ResidualPolicy, split_gradients
 
 X, Y = F.create_input("x", (2, 5, 3), "float64"), F.create_input("y", (5, 1), "float64")
 LABELS = F.create_input("labels", (2, 1, 3), "int32")
@@ -69,9 +69,9 @@ def test_op_without_a_vjp_is_named():
 LOGITS, TARGETS = (F.create_input(name, (1000, 1000), "float32") for name in ("logits", "targets"))
 
 
-def split_mean(compute_term, policy, **options):
+def split_mean(compute_term, policy, may_precompute=False):
     graph = Graph((LOGITS, TARGETS), (F.reshape(F.reduce_mean(compute_term(LOGITS - TARGETS), None), ()),))
-    return split_gradients(graph, graph.inputs, policy, **options)
+    return plan_gradients(graph, graph.inputs, policy, F.create_constant(1, "float64") if may_precompute else None)
 
 
 def count_full_size_ops(*roots):
@@ -98,6 +98,6 @@ def test_fused_l1_saves_two_bits_for_each_element(owns_residuals):
 
 def test_eager_forward_precomputes_the_gradient_and_backward_reads_no_input():
     split = split_mean(F.square, ResidualPolicy(is_fused=True, owns_residuals=True), may_precompute=True)
-    assert split.gradients[0] is split.grad_output * split.residuals[0]
+    assert split.gradients[0] is split.grad_outputs[0] * split.residuals[0]
     assert len(split.residuals) == 1
     assert not {LOGITS, TARGETS} & set(sort_topologically(split.gradients))

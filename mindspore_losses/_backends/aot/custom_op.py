@@ -1,21 +1,19 @@
-"""The op for a program with static shapes."""
+"""The MindSpore op that runs a program."""
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from functools import partial
 from typing import Any
 
 import mindspore
-from mindspore import ops
+from mindspore import Tensor, ops
 
+from ..._compat.tensors import create_payload_array
+from ..._compiler import functions as F
 from ..._compiler.dtypes import PACKED_SIGN, get_storage_bytes
 from ..._compiler.ir import Graph, Node
-from ..._compiler.shapes import Shape
 from ..dtypes import MINDSPORE_DTYPES, NAMES_BY_DTYPE
 from .launch import BufferSlice, Launch, Program, find_trampoline
-
-TensorType = tuple[Shape, str]
-
-_serial_numbers = count()
+from .resolver import Resolver, Shapes, Specialization, TensorType, install_callback
 
 
 def get_tensor_type(node: Node) -> TensorType:
@@ -33,50 +31,67 @@ def parse_inferred_type(argument: dict[str, Any]) -> TensorType | None:
     return tuple(argument["shape"]), NAMES_BY_DTYPE.get(dtype, str(dtype))
 
 
-class AotOp(ops.Custom):
-    """An op that `trampoline.c` runs. After the outputs that its user reads come a workspace and the launch handle."""
+def _widen_scalar_shapes(specialize: Callable[[Shapes], Specialization], shapes: Shapes) -> Specialization:
+    specialization = specialize(shapes)
+    return specialization._replace(output_shapes=[shape or (1,) for shape in specialization.output_shapes])
 
-    def __init__(self, has_dynamic_shapes: bool = False) -> None:
-        shapes = None if has_dynamic_shapes else ()
-        super().__init__(f"{find_trampoline()}:run_loss", out_shape=shapes, out_dtype=(), func_type="aot")
+
+class AotOp(ops.Custom):
+    """An op that `trampoline.c` runs. Its buffers are its inputs, its outputs and a workspace.
+
+    In a graph its types are inferred through the trampoline as well. MindSpore compiles a graph that holds Python
+    code again at run time, and then aborts on an op that has only `__infer__`.
+    """
+
+    # For a program with static shapes, its graph before decomposition, which can still be differentiated.
+    definition: Graph | None = None
+
+    def __init__(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], specialize: Callable[[Shapes], Specialization], mode: str
+    ) -> None:
+        is_graph = mode == "graph"
+        super().__init__(f"{find_trampoline()}:run_loss", *[None if is_graph else ()] * 2, func_type="aot")
+        install_callback()
+        output_types = list(map(get_tensor_type, outputs))
+        if is_graph:
+            # Inferred that way, an output of shape () would be a Python number.
+            output_types = [(shape or (1,), dtype) for shape, dtype in output_types]
+            specialize = partial(_widen_scalar_shapes, specialize)
+        self.resolver = Resolver(list(map(get_tensor_type, inputs)), output_types, specialize)
+        self.resolver.is_initialized = not is_graph
         self.add_prim_attr("multi_output", True)
         self.add_prim_attr("reg_op_name", "Custom")
-        # MindSpore takes ops with equal attributes for the same op.
-        self.add_prim_attr("serial_number", next(_serial_numbers))
+        # MindSpore takes ops with equal attributes for the same op. A negative number needs no initialization.
+        self.add_prim_attr("serial_number", self.resolver.serial_number * (1 if is_graph else -1))
+        if is_graph:
+            # A compiled graph keeps only the attributes of this object, so they must keep the programs alive.
+            self.add_prim_attr("resolver_owner", Tensor.from_numpy(create_payload_array(self.resolver)))
 
-    @staticmethod
-    def describe_outputs(output_types: Sequence[TensorType]) -> dict[str, Any]:
-        # With a plain dtype, an output of shape () would be a Python number.
-        dtypes = tuple(mindspore.dtype.TensorType(MINDSPORE_DTYPES[dtype]) for _, dtype in output_types)
-        return {"shape": tuple(shape for shape, _ in output_types), "dtype": dtypes, "value": None}
-
-
-class ProgramOp(AotOp):
-    def __init__(self, definition: Graph, workspace_bytes: int) -> None:
-        """`definition` is the graph before decomposition, which can still be differentiated."""
-        super().__init__()
-        self.definition, self.workspace_bytes = definition, max(1, workspace_bytes)
-        self.output_types = [*map(get_tensor_type, definition.outputs), ((self.workspace_bytes,), "uint8")]
-        self.launch = Launch(None, [BufferSlice(0)] * (len(definition.inputs) + len(self.output_types)))
-
-    @property
-    def program(self) -> Program | None:
-        return self.launch.program
-
-    def set_program(self, program: Program) -> None:
-        """`program` has the definition's inputs. It may omit the last outputs, which then stay unwritten."""
-        input_count = len(self.definition.inputs)
-        indices = [*range(input_count + len(program.graph.outputs)), input_count + len(self.definition.outputs)]
-        self.launch.set_program(program, list(map(BufferSlice, indices)))
+    def create_call(self, arguments: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+        results, types = F.call(self, *arguments), self.resolver.output_types
+        items = [F.get_item(results, index, x.shape or types[index][0], x.dtype) for index, x in enumerate(outputs)]
+        return [F.reshape(item, x.shape) for item, x in zip(items, outputs, strict=True)]
 
     def set_bprop_factory(self, create_bprop: Callable[[], Callable[..., Any]]) -> None:
         self.get_bprop = create_bprop
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
-        actual, expected = (
-            list(map(parse_inferred_type, arguments)),
-            list(map(get_tensor_type, self.definition.inputs)),
-        )
-        if actual != expected:
-            raise ValueError(f"A generated kernel expects inputs of the types {expected}, but got {actual}.")
-        return self.describe_outputs([*self.output_types, (self.launch.handle_shape, "uint8")])
+        resolver, actual = self.resolver, list(map(parse_inferred_type, arguments))
+        if actual != resolver.input_types:
+            raise resolver.create_type_error(actual)
+        shapes = resolver.get_entry(tuple(shape for shape, _ in resolver.input_types)).shapes
+        dtypes = (mindspore.dtype.TensorType(MINDSPORE_DTYPES[dtype]) for _, dtype in resolver.output_types)
+        return {"shape": tuple(shapes), "dtype": tuple(dtypes), "value": None}
+
+
+def create_program_op(definition: Graph, program: Program, mode: str) -> AotOp:
+    """The op of a program with static shapes."""
+    buffers = list(map(BufferSlice, range(len(definition.inputs) + len(definition.outputs) + 1)))
+    shapes = [get_tensor_type(x)[0] for x in definition.outputs]
+    specialization = Specialization(shapes, program.workspace_bytes, partial(Launch, program, buffers))
+    op = AotOp(definition.inputs, definition.outputs, lambda _: specialization, mode)
+    op.definition, op.program = definition, program
+    if mode == "eager":
+        # MindSpore infers and launches on other threads, where an error would come late.
+        op.resolver.get_entry(tuple(get_tensor_type(x)[0] for x in definition.inputs))
+    return op

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,21 +39,52 @@ class BufferSlice(NamedTuple):
     offset: int = 0
 
 
-class Launch:
-    """Owns a `struct launch`, whose address stays the same when its program changes."""
-
-    def __init__(self, program: Program | None, buffers: Sequence[BufferSlice]) -> None:
-        self._words = np.zeros(2 + 2 * len(buffers), np.int64)
-        self.set_program(program, buffers)
-
-    def set_program(self, program: Program | None, buffers: Sequence[BufferSlice]) -> None:
-        """There may be fewer `buffers` than at construction, but not more."""
-        words = [0 if program is None else program.address, len(buffers), *chain(*buffers)]
-        self.program, self._words[: len(words)] = program, words
+class Launch(NamedTuple):
+    # None if there is nothing to compute.
+    program: Program | None
+    buffers: Sequence[BufferSlice]
 
     @property
-    def handle_shape(self) -> tuple[int, int]:
-        return 0, self._words.ctypes.data
+    def workspace_bytes(self) -> int:
+        return 0 if self.program is None else self.program.workspace_bytes
+
+
+class Handle:
+    """Owns a `struct handle`. MindSpore keeps its address, so it is reused and never freed."""
+
+    _idle: ClassVar[list["Handle"]] = []
+
+    def __init__(self) -> None:
+        self._words = np.array([0, 1], np.int64)
+        self._tables: list[tuple[Launch, object]] = []
+
+    @classmethod
+    def acquire(cls) -> "Handle":
+        try:
+            return cls._idle.pop()
+        except IndexError:
+            return cls()
+
+    def release(self) -> None:
+        # The product of the generation and the address must fit an int64 stride.
+        self._words[:] = 0, self._words[1] % (1 << 14) + 1
+        self._tables.clear()
+        self._idle.append(self)
+
+    def load(self, launch: Launch) -> None:
+        """Compile the program. An earlier one stays alive, since it may be running."""
+        program, buffers = launch
+        table = np.array([0 if program is None else program.address, len(buffers), *chain(*buffers)], np.int64)
+        self._tables.append((launch, table))
+        self._words[0] = table.ctypes.data
+
+    @property
+    def launch(self) -> Launch | None:
+        return self._tables[-1][0] if self._tables else None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 0, self._words.ctypes.data, int(self._words[1])
 
 
 @cache
