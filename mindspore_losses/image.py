@@ -4,10 +4,13 @@ from mindspore import Tensor
 
 from ._api.docstrings import expand_docstring
 from ._definitions import image as definitions
+from ._definitions import ssim
 from ._integration.dispatch import apply_loss
 from .base import DType, Loss, with_optional_inputs
 
 __all__ = ["SSIMLoss", "TotalVariationLoss"]
+
+DataRange = float | tuple[float, float] | None
 
 
 @expand_docstring
@@ -21,17 +24,19 @@ class SSIMLoss(Loss):
 
     Args:
         {reduction}
-        data_range: The difference between the largest and the smallest possible pixel value.
-        window_size: The window's odd height and width K.
+        data_range: The largest possible pixel value, or a pair of the smallest and the largest, such as (-1, 1). With
+            a pair, the images are first shifted to start at 0. The default is 1 for floats and the dtype's largest
+            value for unsigned integers. Signed integers, and inputs whose defaults differ, have none.
+        window_size: The window's odd size K along each axis.
         sigma: The window's standard deviation in pixels.
         {common_options}
 
     Inputs:
-        logits, labels: Images of one shape (N, C, H, W), with H and W at least K.
+        logits, labels: Images of one shape (N, C, H, W) or volumes (N, C, D, H, W), with D, H and W at least K.
         mask: An optional tensor that broadcasts to that shape. A window with a pixel where it is 0 is dropped.
 
     Returns:
-        A scalar, or with 'none' a tensor of shape (N, C, H − K + 1, W − K + 1).
+        A scalar, or with 'none' a tensor of the inputs' shape, with K − 1 fewer elements along D, H and W.
 
     {errors}
 
@@ -42,13 +47,13 @@ class SSIMLoss(Loss):
         0.0069
     """
 
-    _spec = definitions.SSIM
+    _spec = ssim.SSIM
 
     def __init__(
         self,
         reduction: str = "mean",
         *,
-        data_range: float = 1.0,
+        data_range: DataRange = None,
         window_size: int = 11,
         sigma: float = 1.5,
         across_ranks: bool = False,

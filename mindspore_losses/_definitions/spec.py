@@ -78,6 +78,7 @@ def configure_loss(
         for option in spec.options:
             if option.name in options:
                 value = option.validate(option.name, options[option.name])
-                (scalars if option.is_scalar and value not in option.special_values else static)[option.name] = value
+                is_scalar = option.is_scalar and isinstance(value, float) and value not in option.special_values
+                (scalars if is_scalar else static)[option.name] = value
     variant = _get_variant(spec, caller, input_names or spec.inputs, tuple(static.items()), tuple(scalars))
     return LossConfig(variant, tuple(scalars.values()))

@@ -15,7 +15,7 @@ def ssim_loss(
     labels: Tensor,
     reduction: str = "mean",
     *,
-    data_range: float = 1.0,
+    data_range: image.DataRange = None,
     window_size: int = 11,
     sigma: float = 1.5,
     mask: Tensor | None = None,

@@ -60,7 +60,7 @@ def test_graph_mode_rejects_under_every_transform(backend, device):
         case = REJECTED_CASES[name]
         # MindSpore's own kernels cannot print the value, and neither vmap nor an exported file keeps the message.
         pattern = rf"'{case.input_name}' must be .*{case.value if backend == 'cpu' else ''}.*{case.remedy}"
-        pattern = {"export": "Gather", "vmap": "outside its domain"}.get(transform, pattern)
+        pattern = {"export": "Gather", "vmap": "UnsortedSegmentSum"}.get(transform, pattern)
         assert re.search(pattern, outcome), (call, outcome)
 
 

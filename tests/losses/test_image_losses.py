@@ -3,12 +3,13 @@
 import mindspore as ms
 import numpy as np
 import pytest
-from helpers import NAN, FunctionCell, assert_close, make_tensor
+from helpers import NAN, FunctionCell, assert_close, make_normal, make_tensor
 from mindspore import amp, nn
 from skimage import data
 from skimage.metrics import structural_similarity
 
 from mindspore_losses import SSIMLoss, TotalVariationLoss
+from mindspore_losses._testing.catalog.image import compute_ssim_reference
 
 
 def load_image_pair(noise_std=0.02):
@@ -27,10 +28,60 @@ def test_ssim_matches_scikit_image(all_modes_and_backends):
     assert_close(SSIMLoss()(*map(make_tensor, images)), compute_scikit_image_loss(*images))
 
 
-def test_ssim_of_uint8_images_matches_scikit_image(backend):
-    images = [(255 * image.clip(0, 1)).astype(np.uint8) for image in load_image_pair()]
-    loss = SSIMLoss(data_range=255)(*(make_tensor(image, "uint8") for image in images))
-    assert_close(loss, compute_scikit_image_loss(*images, data_range=255), dtype="float32")
+@pytest.mark.parametrize("integer_dtype", ["uint8", "uint16"])
+def test_default_data_range_is_that_of_an_unsigned_dtype(integer_dtype, backend):
+    largest = np.iinfo(integer_dtype).max
+    images = [(largest * image.clip(0, 1)).astype(integer_dtype) for image in load_image_pair()]
+    loss = SSIMLoss()(*(make_tensor(image, integer_dtype) for image in images))
+    assert_close(loss, compute_scikit_image_loss(*images, data_range=largest), dtype="float32")
+
+
+CHECKERBOARD = np.indices((1, 1, 24, 40)).sum(0) % 2
+
+
+def test_ssim_of_uint8_images_one_level_apart_is_small(all_modes_and_backends):
+    images = make_tensor(np.full(CHECKERBOARD.shape, 200), "uint8"), make_tensor(200 + CHECKERBOARD, "uint8")
+    assert_close(SSIMLoss()(*images), 0.00426, rtol=2e-3)
+
+
+def add_noise(background):
+    """Two float32 images in float64, with independent noise."""
+    noise = 0.1 * np.random.default_rng(0).standard_normal((2, *CHECKERBOARD.shape))
+    return (background + noise).astype(np.float32).astype(np.float64)
+
+
+def assert_ssim_matches_float64(images, mask=None, **options):
+    expected = compute_ssim_reference(*images, mask, **options)
+    inputs = [make_tensor(x) for x in (*images, *([] if mask is None else [mask]))]
+    value, gradient = FunctionCell(ms.value_and_grad(SSIMLoss(**options), 0))(*inputs)
+    assert_close(value, expected.value.value, rtol=1e-4)
+    expected_gradient = expected.vjp(np.ones(()))[0].value
+    assert_close(gradient, expected_gradient, atol=2e-3 * np.abs(expected_gradient).max())
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_ssim_variance_does_not_cancel_under_an_offset(has_mask, all_modes_and_backends):
+    assert_ssim_matches_float64(add_noise(200), np.arange(40) < 15 if has_mask else None, data_range=1)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "composed"], indirect=True)
+@pytest.mark.cpu_only
+def test_ssim_variance_does_not_cancel_in_regions_of_different_brightness(backend, mode):
+    assert_ssim_matches_float64(add_noise(np.where(np.arange(40) < 20, 10, 250)))
+
+
+def test_data_range_pair_shifts_signed_images(all_modes_and_backends):
+    texture = -0.5 + 0.3 * CHECKERBOARD
+    images = make_tensor(texture), make_tensor(-texture)
+    loss = SSIMLoss(data_range=(-1, 1))(*images)
+    assert_close(loss, compute_scikit_image_loss(1 + texture, 1 - texture, data_range=2))
+    assert loss > 1
+    assert_ssim_matches_float64(add_noise(-3), np.arange(40) < 15, data_range=(-4, 1))
+
+
+def test_ssim_of_volumes_matches_scikit_image(all_modes_and_backends):
+    volumes = np.random.default_rng(0).random((1, 2, 12, 13, 19)) + 0.2 * make_normal(2, 1, 2, 12, 13, 19).asnumpy()
+    assert_close(SSIMLoss()(*map(make_tensor, volumes)), compute_scikit_image_loss(*volumes))
 
 
 def test_ssim_keeps_relative_precision_near_zero(backend):

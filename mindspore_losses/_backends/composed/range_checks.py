@@ -42,8 +42,7 @@ class _FailingKernel(nn.Cell):
         return self.error_text
 
     def construct(self, ones: Tensor, index: Tensor) -> Tensor:
-        # Under vmap the error has no scope, but it quotes the next line.
-        return self.sum_segments(ones, index, 1)  # An input of the loss is outside its domain.
+        return self.sum_segments(ones, index, 1)
 
 
 _get_failing_kernel = cache(_FailingKernel)

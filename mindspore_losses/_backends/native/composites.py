@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..._compiler import functions as F
 from ..._compiler.composites import compute_inner_gradient, get_composite_arguments
 from ..._compiler.ir import Node, Op, sort_topologically
-from ..._definitions import binary, focal, probability, regression, softmax
+from ..._definitions import binary, focal, probability, regression, softmax, windows
 from ..target import Target
 from . import binary as native_binary
-from . import distance
+from . import distance, filters
 from . import softmax as native_softmax
 from .elementwise import Forms
 from .norms import lower_norm
@@ -28,6 +28,8 @@ LOWERINGS: dict[Callable[..., Node], Callable[..., Forms | str]] = {
     focal.compute_sigmoid_focal_terms: native_binary.lower_sigmoid_focal,
     softmax.compute_cross_entropy_terms: native_softmax.lower_cross_entropy,
     softmax.compute_softmax: native_softmax.lower_softmax,
+    windows.compute_window_mean: filters.lower_window_mean,
+    windows.compute_window_variance: filters.lower_window_variance,
 }
 
 

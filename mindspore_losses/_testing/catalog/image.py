@@ -22,7 +22,7 @@ def _create_gaussian_taps(window_size: int, sigma: float) -> Array:
 
 
 def _filter_windows(image: Array, taps: Array) -> Array:
-    for axis in (-2, -1):
+    for axis in range(2, image.ndim):
         image = sliding_window_view(image, len(taps), axis) @ taps
     return image
 
@@ -36,10 +36,12 @@ def compute_ssim_reference(
     y: Array,
     mask: Array | None = None,
     reduction: str = "mean",
-    data_range: float = 1.0,
+    data_range: float | tuple[float, float] = 1.0,
     window_size: int = 11,
     sigma: float = 1.5,
 ) -> Reference:
+    if isinstance(data_range, tuple):
+        x, y, data_range = x - data_range[0], y - data_range[0], data_range[1] - data_range[0]
     taps = _create_gaussian_taps(window_size, sigma)
     valid_mask = np.broadcast_to(True if mask is None else mask != 0, x.shape)
     valid_windows = _filter_windows(1.0 - valid_mask, np.ones(window_size)) == 0
@@ -54,10 +56,10 @@ def compute_ssim_reference(
 
     def compute_vjp(grad_output: Array) -> tuple[Array | TermSum, ...]:
         scale = -2.0 * reduction_vjp(grad_output) * valid_windows
-        margin = (window_size - 1, window_size - 1)
+        margins = [(0, 0)] * 2 + [(window_size - 1, window_size - 1)] * (x.ndim - 2)
 
         def transpose_filter(window_gradient: TermSum) -> TermSum:
-            return (scale * window_gradient).apply(lambda z: _filter_windows(_pad_image(z, margin, margin), taps))
+            return (scale * window_gradient).apply(lambda z: _filter_windows(np.pad(z, margins), taps))
 
         def compute_image_gradient(image: Array, other: Array, mean: Array, other_mean: Array) -> TermSum:
             grad_covariance = TermSum.wrap(luminance / structure_denominator)
@@ -107,6 +109,12 @@ def _generate_image_pair(case: Case, generator: Generator) -> list[Array]:
     return [generate_uniform(case.shape, dtype, generator) for dtype in (case.dtype, case.label_dtype or case.dtype)]
 
 
+def _derive_data_range(case: Case) -> dict[str, float]:
+    """Integer samples hold 0 and 1."""
+    has_integers = "int" in case.dtype + (case.label_dtype or "")
+    return {"data_range": 1.0} if has_integers and "data_range" not in case.options else {}
+
+
 class _SSIMOps(nn.Cell):
     def __init__(
         self, reduction: str = "mean", data_range: float = 1.0, window_size: int = 11, sigma: float = 1.5
@@ -117,10 +125,14 @@ class _SSIMOps(nn.Cell):
         self.row_window, self.column_window = Tensor(taps.reshape(1, 1, 1, -1)), Tensor(taps.reshape(1, 1, -1, 1))
 
     def filter_windows(self, images: Tensor) -> Tensor:
-        planes = images.reshape((-1, 1, images.shape[2], images.shape[3]))
+        planes = images.reshape((-1, 1, images.shape[-2], images.shape[-1]))
         planes = ops.conv2d(planes, self.row_window.astype(images.dtype))
         planes = ops.conv2d(planes, self.column_window.astype(images.dtype))
-        return planes.reshape(images.shape[:2] + planes.shape[2:])
+        if images.ndim == 4:
+            return planes.reshape(images.shape[:2] + planes.shape[2:])
+        columns = planes.reshape((-1, 1, images.shape[2], planes.shape[2] * planes.shape[3]))
+        columns = ops.conv2d(columns, self.column_window.astype(images.dtype))
+        return columns.reshape(images.shape[:2] + columns.shape[2:3] + planes.shape[2:])
 
     def construct(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
         mean_x, mean_y = self.filter_windows(x), self.filter_windows(y)
@@ -137,11 +149,13 @@ class _BuiltInSSIM(nn.Cell):
     def __init__(self, data_range: float = 1.0, window_size: int = 11, sigma: float = 1.5) -> None:
         super().__init__()
         self.ssim = nn.SSIM(data_range, window_size, sigma)
+        # nn.SSIM takes no volumes.
+        self.volume_loss = _SSIMOps("mean", data_range, window_size, sigma)
 
     # nn.SSIM raises ValueError in eager mode.
     @jit
     def construct(self, x: Tensor, y: Tensor) -> Tensor:
-        return 1 - self.ssim(x, y).mean()
+        return 1 - self.ssim(x, y).mean() if x.ndim == 4 else self.volume_loss(x, y)
 
 
 def _create_built_in_ssim(reduction: str = "mean", **options: Any) -> nn.Cell | None:
@@ -188,16 +202,23 @@ LOSSES = {
         extra_cases=[
             {"shape": (1, 1, 11, 11)},
             {"mask_shape": (3, 2, 13, 29), "reduction": "none", "options": {"window_size": 3}},
+            {"shape": (2, 1, 11, 12, 19)},
+            {"shape": (1, 2, 5, 6, 19), "mask_shape": (5, 1, 19), "reduction": "none", "options": {"window_size": 3}},
         ],
+        derive_options=_derive_data_range,
         error_inputs=[
             ErrorInput(ValueError, r"(?=.*\(1, 2, 12, 13\)).*\(1, 1, 12, 13\)", inputs=(_IMAGES, _IMAGES[:, :1])),
             ErrorInput(ValueError, r"window_size", {"window_size": 13}, (_IMAGES, _IMAGES)),
             *(ErrorInput(ValueError, "window_size", {"window_size": size}) for size in (0, 4)),
             ErrorInput(TypeError, "window_size", {"window_size": 3.0}),
             *create_option_errors("data_range", 0),
+            ErrorInput(ValueError, r"data_range.*low < high", {"data_range": (1, -1)}),
+            ErrorInput(TypeError, r"data_range.*pair", {"data_range": (0, 1, 2)}),
+            ErrorInput(ValueError, r"data_range.*int16", inputs=(_IMAGES.astype(np.int16),) * 2),
+            ErrorInput(ValueError, r"data_range.*float32.*uint8", inputs=(_IMAGES, _IMAGES.astype(np.uint8))),
             *create_option_errors("sigma", 0),
         ],
-        ranks=range(4, 5),
+        ranks=range(4, 6),
         create_built_in=_create_built_in_ssim,
         create_plain_ops=_SSIMOps,
     ),
