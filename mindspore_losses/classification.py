@@ -36,12 +36,15 @@ class CrossEntropyLoss(_ClassWeightedLoss):
         {class_options}
         {label_smoothing}
         {class_axis}
+        {softcap}
+        {z_loss}
         {common_options}
 
     Inputs:
         logits: Shape (C,), (N, C) or (N, C, d1, …). P is this shape without the class axis.
         labels: Integer class indices of shape P, or float probabilities in the shape of `logits`.
         {position_mask}
+        {sample_weight}
 
     {class_result}
 
@@ -62,6 +65,8 @@ class CrossEntropyLoss(_ClassWeightedLoss):
         label_smoothing: float = 0.0,
         *,
         class_axis: int = 1,
+        softcap: float | None = None,
+        z_loss: float = 0.0,
         across_ranks: bool = False,
         dtype: DType | None = None,
     ) -> None:
@@ -71,9 +76,17 @@ class CrossEntropyLoss(_ClassWeightedLoss):
             reduction=reduction,
             label_smoothing=label_smoothing,
             class_axis=class_axis,
+            softcap=softcap,
+            z_loss=z_loss,
             across_ranks=across_ranks,
             dtype=dtype,
         )
+
+    @with_optional_inputs
+    def construct(
+        self, logits: Tensor, labels: Tensor, mask: Tensor | None = None, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return apply_loss(self, logits, labels, self.weight, mask, sample_weight)
 
 
 @expand_docstring

@@ -14,7 +14,8 @@ _PASSAGES = {
     "reduction": "reduction: 'mean', 'sum' or 'none'.",
     "common_options": """\
 across_ranks: In data-parallel training, take the mean's denominator over all ranks.
-dtype: The result's float dtype. By default it follows from the inputs.""",
+{dtype}""",
+    "dtype": "dtype: The result's float dtype. By default it follows from the inputs.",
     "regression_options": """\
 axis: An int or a tuple of the axes to reduce. By default all are reduced.
 {common_options}""",
@@ -45,10 +46,42 @@ ignore_index: A class index whose positions are left out.
     "label_smoothing": "label_smoothing: The fraction of each label, in [0, 1], that is spread over all classes.",
     "class_axis": "class_axis: The axis of the classes. -1 takes (batch, time, vocabulary) without a copy.",
     "position_mask": "mask: An optional tensor that broadcasts to P. Positions where it is 0 are ignored.",
+    "sample_weight": "sample_weight: Optional weights of shape P, for each term and its share of the denominator.",
+    "softcap": "softcap: If given, the logits first become softcap · tanh(logits / softcap).",
+    "z_loss": "z_loss: Each position adds z_loss · logsumexp(logits)² to its term.",
+    "linear_layer": """\
+With 'mean' and 'sum' the forward pass also computes the gradients. On an accelerator, 16-bit inputs are multiplied
+in their own dtype. In a graph there, `set_train(False)` skips the gradients in the forward pass.""",
+    "linear_inputs": """\
+hidden: Shape (…, H). P is this shape without its last axis.
+weight: Shape (V, H), as in `nn.Dense`.""",
+    "vocab_group": """\
+vocab_group: The name of a communication group over which the V rows are split, in rank order and in equal parts.
+    Every rank passes the same tokens with global labels, and gets the loss and the hidden states' whole gradient.""",
+    "log_prob_options": """\
+temperature: A positive divisor of the logits, applied after `softcap`.
+{softcap}
+ignore_index: A class index for which both results are 0.""",
+    "log_prob_result": """\
+Returns:
+    The tuple (log_probs, entropy). Both have shape P and are differentiable.
+
+{class_errors}""",
+    "distillation_options": """\
+temperature: A positive divisor of both logits.
+beta: With 0, D is KL(T‖S), and with 1 KL(S‖T). Between them, D is beta · KL(T‖M) + (1 − beta) · KL(S‖M),
+    where M = beta · T + (1 − beta) · S.""",
+    "distillation_result": """\
+Returns:
+    A scalar, or with 'none' a tensor of shape P. The mean is over the kept positions, and 0 if there is none.
+
+{errors}""",
     "class_result": """\
 Returns:
     A scalar, or with 'none' a tensor of shape P. The mean is 0 if every position is ignored.
 
+{class_errors}""",
+    "class_errors": """\
 Raises:
     TypeError: An input is not a Tensor or has an unsupported dtype, or an option has the wrong type.
     ValueError: The shapes do not match, or an option or a class index is out of range.""",

@@ -3,6 +3,8 @@
 from math import inf
 from typing import NamedTuple
 
+from .._compiler.ir import RankGroup
+
 
 class Target(NamedTuple):
     """Built once for a call. Back ends read no such state from anywhere else, so it is a complete cache key."""
@@ -35,6 +37,8 @@ class Target(NamedTuple):
     may_use_graph_engine: bool = False
     # An interval that holds the value of every OPTION node.
     option_bounds: tuple[float, float] = (-inf, inf)
+    # The ranks that share the vocabulary, for a loss with `vocab_group`. None for a single rank.
+    vocab_group: RankGroup | None = None
     # Whether MindSpore must be able to differentiate the lowered ops. `lower_graph` sets it for its own rules.
     needs_differentiable_ops: bool = False
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import FLOAT_DTYPES, OBJECT
-from .ir import CLASS_AXIS, Node, Op, RangeCheck, sort_topologically
+from .ir import CLASS_AXIS, Node, Op, RangeCheck, RankGroup, sort_topologically
 from .numerics import ELEMENTWISE_FUNCTIONS
 from .shapes import DYNAMIC_DIM, DYNAMIC_RANK, Shape, broadcast_shapes, is_static, resize_axis
 
@@ -374,9 +374,9 @@ def depend(x: Node, *predecessors: Node) -> Node:
     return x
 
 
-def all_reduce(x: Node) -> Node:
-    """The sum over the ranks of a data-parallel job."""
-    return Node(Op.ALL_REDUCE, (x,), x.shape, x.dtype)
+def all_reduce(x: Node, group: RankGroup | None = None) -> Node:
+    """The sum over the ranks of `group`, by default those of the whole job."""
+    return Node(Op.ALL_REDUCE, (x,), x.shape, x.dtype, group)
 
 
 def custom_vjp(value: Node, rule: VjpRule, primals: Sequence[Node], residuals: Sequence[Node] = ()) -> Node:

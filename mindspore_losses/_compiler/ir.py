@@ -85,7 +85,9 @@ class Op(Enum):
     CONCAT = auto()  # Along the first axis. Unlike JOIN, it never fuses its inputs into one kernel.
     ACCUMULATE = auto()  # ADD, which may overwrite its first input. Nothing else may read that input.
     DEPEND = auto()  # The first input, which is read only after the second has been computed.
-    ALL_REDUCE = auto()
+    ALL_REDUCE = auto()  # The `RankGroup`, or None for all ranks.
+    CHUNKED_MAP = auto()  # The `RowFunction`; see `chunked_map.py`. A back end lowers it to a loop.
+    MAP_OUTPUT = auto()  # The index into a CHUNKED_MAP's results.
     COMPLEX_ABS = auto()
     FORMULA = auto()  # A user's `formula` method on tensors. The inputs are the error, logits, labels and maybe a mask.
     CALL = auto()  # The MindSpore callable.
@@ -106,6 +108,14 @@ class RangeCheck(NamedTuple):
     high: float
     # A printf format, with %.8g for the value.
     error_text: str
+
+
+class RankGroup(NamedTuple):
+    """A communication group, and this process's rank in it."""
+
+    name: str
+    rank: int
+    size: int
 
 
 _Self = TypeVar("_Self", bound="Operators")

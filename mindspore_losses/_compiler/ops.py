@@ -95,6 +95,11 @@ def _compute_matmul_second_vjp(gradient: Node, node: Node, first: Node, second: 
     return F.matmul(first, gradient, not transpose_first, False)
 
 
+def _inline_chunked_map(node: Node) -> Node:
+    (chunked_map,) = node.inputs
+    return chunked_map.attributes.inline_call(chunked_map.inputs)[node.attributes]
+
+
 def _elementwise(*vjps: InputVjp, decompose: Callable[..., Node] | None = None) -> OpInfo:
     return OpInfo(Category.ELEMENTWISE, len(vjps), vjps, decompose and (lambda node: decompose(*node.inputs)))
 
@@ -193,7 +198,10 @@ OP_INFOS: dict[Op, OpInfo] = {
     Op.MATMUL: OpInfo(Category.EXTERNAL, 2, (_compute_matmul_first_vjp, _compute_matmul_second_vjp)),
     Op.ACCUMULATE: OpInfo(Category.EXTERNAL, 2, (_identity, _identity)),
     Op.DEPEND: OpInfo(Category.EXTERNAL, 2, (_identity, None)),
-    Op.ALL_REDUCE: OpInfo(Category.EXTERNAL, 1, (lambda g, y, x: F.all_reduce(g),)),
+    Op.ALL_REDUCE: OpInfo(Category.EXTERNAL, 1, (lambda g, y, x: F.all_reduce(g, y.attributes),)),
+    # A CUSTOM_VJP around each output holds the rule.
+    Op.CHUNKED_MAP: OpInfo(Category.EXTERNAL, None, ()),
+    Op.MAP_OUTPUT: OpInfo(Category.EXTERNAL, 1, (), _inline_chunked_map),
     **dict.fromkeys((Op.COMPLEX_ABS, Op.GET_ITEM, Op.SQUEEZE), OpInfo(Category.EXTERNAL, 1, None)),
     **dict.fromkeys((Op.RESHAPE_LIKE, Op.BROADCAST_LIKE), OpInfo(Category.EXTERNAL, 2, None)),
     **dict.fromkeys((Op.FORMULA, Op.CALL, Op.CONCAT), OpInfo(Category.EXTERNAL, None, None)),

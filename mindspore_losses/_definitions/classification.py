@@ -9,9 +9,19 @@ from .._compiler.ir import Node
 from .._compiler.shapes import is_static
 from . import inputs
 from .binary import compute_bce_with_logits, find_mask_warnings
-from .class_inputs import ClassInputs, prepare_class_inputs
-from .class_layout import count_classes, get_input_name
-from .options import ACROSS_RANKS, DTYPE, REDUCTION, Option, create_float_option, validate_bool, validate_int
+from .class_inputs import prepare_class_inputs
+from .class_layout import ClassLayout, count_classes, get_input_name
+from .distributions import add_z_loss, scale_logits
+from .options import (
+    ACROSS_RANKS,
+    DTYPE,
+    REDUCTION,
+    Option,
+    create_float_option,
+    validate_bool,
+    validate_float,
+    validate_int,
+)
 from .reducer import Reducer
 from .softmax import Targets, TermFunction, compute_cross_entropy_terms, compute_nll_terms
 from .spec import LossSpec
@@ -21,8 +31,14 @@ def _validate_ignore_index(name: str, value: Any) -> int | None:
     return None if value is None else validate_int(name, value)
 
 
+def _validate_softcap(name: str, value: Any) -> float | None:
+    return None if value is None else validate_float(name, value, is_positive=True)
+
+
 IGNORE_INDEX = Option("ignore_index", _validate_ignore_index, accepts_node=True)
 LABEL_SMOOTHING = create_float_option("label_smoothing", (0,), high=1)
+SOFTCAP = Option("softcap", _validate_softcap, is_scalar=True, special_values=(None,))
+Z_LOSS = create_float_option("z_loss", (0,))
 CLASS_AXIS_OPTION = Option("class_axis", validate_int)
 COMMON_OPTIONS = (REDUCTION, ACROSS_RANKS, DTYPE)
 INPUTS = ("logits", "labels", "weight", "mask")
@@ -37,35 +53,69 @@ def split_smoothing(label_smoothing: F.Operand, table: Node) -> tuple[Node, Node
     return F.cast(1 - label_smoothing, table.dtype), F.cast(label_smoothing, table.dtype) / count_classes(table)
 
 
-def create_targets(prepared: ClassInputs, label_smoothing: F.Operand) -> tuple[Targets, Node | None]:
+def create_targets(
+    table: Node,
+    labels: Node,
+    class_weight: Node | None,
+    valid_mask: Node | None,
+    label_smoothing: F.Operand,
+    range_error: str,
+) -> tuple[Targets, Node | None]:
     """The coefficients of the classes, and each label's weight in the mean's denominator."""
-    class_weight, valid_mask = prepared.class_weight, prepared.valid_mask
-    labels = inputs.apply_mask(prepared.labels, valid_mask)
-    label_fraction, dense = split_smoothing(label_smoothing, prepared.table)
-    if prepared.has_probabilities:
+    labels, has_probabilities = inputs.apply_mask(labels, valid_mask), labels.dtype in FLOAT_DTYPES
+    label_fraction, dense = split_smoothing(label_smoothing, table)
+    if has_probabilities:
         dense += label_fraction * labels
     if class_weight is not None and not F.is_constant(dense, 0):
         dense *= class_weight
-    if prepared.has_probabilities:
+    if has_probabilities:
         zero = F.create_constant(0, dense.dtype)
         return Targets(dense, zero, zero), None
     if class_weight is None:
-        return Targets(dense, label_fraction, labels, prepared.range_error), None
-    label_weight = inputs.apply_mask(F.gather(class_weight, labels, prepared.range_error), valid_mask)
-    return Targets(dense, label_fraction * label_weight, labels, prepared.range_error), label_weight
+        return Targets(dense, label_fraction, labels, range_error), None
+    label_weight = inputs.apply_mask(F.gather(class_weight, labels, range_error), valid_mask)
+    return Targets(dense, label_fraction * label_weight, labels, range_error), label_weight
+
+
+def convert_sample_weight(weight: Node | None, layout: ClassLayout, valid_mask: Node | None, dtype: str) -> Node | None:
+    """The weight of each position with the shape (samples, 1, positions), and 0 where masked."""
+    if weight is None:
+        return None
+    if not layout.has_position_shape(weight.shape):
+        raise layout.create_shape_error(weight, "a weight for each position", layout.position_shape)
+    return inputs.apply_mask(layout.reshape_positions(inputs.promote(weight, dtype)), valid_mask)
+
+
+def multiply_weights(first: Node | None, second: Node | None) -> Node | None:
+    return second if first is None else first if second is None else first * second
 
 
 def compute_class_loss(
-    *nodes: Any,
+    logits: Node,
+    labels: Node,
+    weight: Node | None = None,
+    mask: Node | None = None,
+    sample_weight: Node | None = None,
+    *,
     compute_terms: TermFunction = compute_cross_entropy_terms,
     label_smoothing: F.Operand = 0,
+    softcap: F.Operand | None = None,
+    z_loss: F.Operand = 0,
     **options: Any,
 ) -> Node:
-    """Reduce `compute_terms`. `nodes` and `options` are those of `prepare_class_inputs`."""
-    prepared = prepare_class_inputs(*nodes, **options)
-    targets, label_weight = create_targets(prepared, label_smoothing)
-    terms = inputs.apply_mask(compute_terms(prepared.table, targets, prepared.valid_mask), prepared.valid_mask)
-    return prepared.finalize_result(prepared.reduce_terms(terms, label_weight))
+    """Reduce `compute_terms`. `options` are those of `prepare_class_inputs`."""
+    prepared = prepare_class_inputs(logits, labels, weight, mask, **options)
+    valid_mask = prepared.valid_mask
+    table = scale_logits(prepared.table, valid_mask, softcap)
+    targets, label_weight = create_targets(
+        table, prepared.labels, prepared.class_weight, valid_mask, label_smoothing, prepared.range_error
+    )
+    terms = add_z_loss(compute_terms(table, targets, valid_mask), table, valid_mask, z_loss)
+    terms = inputs.apply_mask(terms, valid_mask)
+    sample_weight = convert_sample_weight(sample_weight, prepared.layout, valid_mask, table.dtype)
+    if sample_weight is not None:
+        terms = F.multiply_no_nan(sample_weight, terms)
+    return prepared.finalize_result(prepared.reduce_terms(terms, multiply_weights(label_weight, sample_weight)))
 
 
 def find_float_index_warnings(logits: Node, labels: Node, *_: Node | None) -> list[str]:
@@ -104,8 +154,8 @@ _INDEX_OPTIONS = (*COMMON_OPTIONS, IGNORE_INDEX, LABEL_SMOOTHING, CLASS_AXIS_OPT
 
 CROSS_ENTROPY = LossSpec(
     "cross_entropy",
-    INPUTS,
-    _INDEX_OPTIONS,
+    (*INPUTS, "sample_weight"),
+    (*_INDEX_OPTIONS, SOFTCAP, Z_LOSS),
     compute_class_loss,
     replaces=("nn.CrossEntropyLoss", "ops.cross_entropy"),
     find_warnings=find_float_index_warnings,

@@ -18,7 +18,7 @@ def _make_class_weight_constant(spec: LossSpec) -> LossSpec:
             weight = F.stop_gradient(weight)
         return spec.formula(logits, labels, weight, *others, **options)
 
-    return replace(spec, formula=compute_loss)
+    return replace(spec, inputs=classification.INPUTS, formula=compute_loss)
 
 
 CROSS_ENTROPY = _make_class_weight_constant(classification.CROSS_ENTROPY)

@@ -10,6 +10,7 @@ from mindspore import communication
 from .._backends.target import Target
 from .._compat import amp, ascend, autograd, context
 from .._compat.probe import MISSING_NAMES
+from .._compiler.ir import RankGroup
 from .._definitions.spec import LossVariant
 
 # Set by `use_backends`. It is not a context variable, since MindSpore may infer a graph on another thread.
@@ -34,6 +35,16 @@ def _get_world_size(variant: LossVariant, is_sharded: bool) -> int:
     if not is_requested or is_sharded or not context.is_communication_initialized():
         return 1
     return int(communication.get_group_size())
+
+
+def _get_vocab_group(variant: LossVariant) -> RankGroup | None:
+    name = variant.static_options.get("vocab_group")
+    if name is None:
+        return None
+    if not context.is_communication_initialized():
+        raise ValueError(f"For {variant.caller}, vocab_group={name!r} requires `mindspore.communication.init()` first.")
+    group = RankGroup(name, int(communication.get_rank(name)), int(communication.get_group_size(name)))
+    return group if group.size > 1 else None
 
 
 def _get_eager_grad_order(grad_count: int) -> int:
@@ -72,6 +83,7 @@ def create_target(variant: LossVariant, mode: str, is_amp_probe_cast: bool | Non
         # The back end of an export or a trace is chosen later.
         device == "Ascend"
         and (is_exporting or is_tracing or (is_graph and ascend.may_use_graph_engine(is_amp_probe_cast is not None))),
+        vocab_group=_get_vocab_group(variant),
     )
 
 

@@ -19,7 +19,10 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     *,
     mask: Tensor | None = None,
+    sample_weight: Tensor | None = None,
     class_axis: int = 1,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
     across_ranks: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""Sums over the ranks of a data-parallel job."""
+"""Sums over the ranks of a job, or of one of its groups."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from mindspore import Tensor, communication, ops
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node
+from ..._definitions.vocabulary import FIRST_ORDER_ERROR
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
 
@@ -17,12 +18,15 @@ def _gather_parts(part: Tensor, rank_one_hot: Tensor, all_reduce: Any) -> Tensor
 
 
 def lower_all_reduce(node: Node, target: Target) -> Node:
-    (x,) = node.inputs
-    all_reduce = get_primitive(ops.AllReduce)
+    (x,), group = node.inputs, node.attributes
+    if group is not None and target.needs_differentiable_ops:
+        raise NotImplementedError(FIRST_ORDER_ERROR)
+    all_reduce = get_primitive(ops.AllReduce, *(() if group is None else (ops.ReduceOp.SUM, group.name)))
     if x.dtype != "float64":
         return call_like(node, all_reduce, x)
     # AllReduce on CPU has no float64, so the value is sent as two float32 parts that are added here.
-    rank_one_hot = create_tensor_literal(np.eye(target.world_size)[communication.get_rank()], "float32")
+    rank, size = (communication.get_rank(), target.world_size) if group is None else (group.rank, group.size)
+    rank_one_hot = create_tensor_literal(np.arange(size) == rank, "float32")
     high = F.cast(x, "float32")
     low = F.cast(F.stop_gradient(x - F.cast(high, "float64")), "float32")
     first, second = (
