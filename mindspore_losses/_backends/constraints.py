@@ -82,6 +82,8 @@ CONSTRAINTS = (
     KernelConstraint("ClampScalar GatherD", _FROM_910B, dtypes=None),
     KernelConstraint("IndexSelect", _FROM_910B, _NO_GE, dtypes=None),
     KernelConstraint("Clone ConstantPadND Div MeanExt Sub SumExt", _ASCEND, _NO_GE, None, _ANY_RANK),
+    # It holds its tolerance in float16.
+    KernelConstraint("IsClose", _FROM_910B, _NO_GE),
     # With operands that broadcast.
     KernelConstraint("Select", _ASCEND, dtypes=None, ranks=_ANY_RANK),
     # The GPU's kernel indexes with `int`. On Ascend a comparison and a Select take fewer passes.

@@ -13,6 +13,7 @@ from ..._compiler.decompositions import get_max_finite
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Graph, Node, Op, RangeCheck, find_dependents, sort_topologically
 from ..._compiler.shapes import is_static
+from ..constraints import supports_kernels
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
 from .reductions import replace_if_empty
@@ -58,8 +59,18 @@ def _compute_extremum(x: Node, primitive_class: type) -> Node:
     )
 
 
-def _find_violation(x: Node, check: RangeCheck) -> Node:
-    """A bool of shape (1,)."""
+def _find_violation(x: Node, check: RangeCheck, result: Node, target: Target) -> Node:
+    """A bool with one element."""
+    radius = (check.high - check.low) / 2
+    # IsClose tests both bounds in one read. It also rejects NaN, which makes a scalar result NaN anyway.
+    is_portable = target.is_exporting or target.needs_differentiable_ops or not is_static(x.shape)
+    is_radius_exact = radius <= 1 and float(np.float16(radius)) == radius
+    if is_radius_exact and not result.shape and not is_portable and supports_kernels("IsClose", x, target):
+        center = create_tensor_literal([check.low + radius], x.dtype)
+        is_inside = F.call(get_primitive(ops.IsClose, 0.0, radius, False), x, center, shape=x.shape, dtype="bool")
+        return F.call(
+            get_primitive(ops.LogicalNot), F.call(get_primitive(ops.ReduceAll), is_inside, dtype="bool"), dtype="bool"
+        )
     violations = [_compute_extremum(x, ops.ReduceMin) < check.low] if isfinite(check.low) else []
     violations += [_compute_extremum(x, ops.ReduceMax) > check.high] if isfinite(check.high) else []
     return reduce(or_, violations)
@@ -87,7 +98,7 @@ def reject_if_out_of_range(result: Node, checks: Sequence[Node], target: Target)
         if target.device == "CPU" and target.mode == "eager" and not target.is_tracing:
             result = F.depend(result, call_like(x, _validate_on_host, x, F.create_literal(check)))
             continue
-        is_invalid = _find_violation(x, check)
+        is_invalid = _find_violation(x, check, result, target)
         # A CPU can do nothing with bfloat16 but cast it.
         wide = result if result.dtype == "float64" else F.cast(result, "float32")
         if target.has_legacy_ascend_chip:

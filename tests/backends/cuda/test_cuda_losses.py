@@ -1,8 +1,10 @@
 """Every loss through dispatch, the 'aot' op and the emulated kernels, against the float64 references."""
 
 import cuda_emulation
+import mindspore as ms
 import numpy as np
 import pytest
+from domain_cases import REJECTED_CASES
 from helpers import assert_matches_reference, assert_training_step_matches_reference, make_tensor
 from ptx_assembly import get_local_memory_bytes
 
@@ -51,6 +53,16 @@ def test_loss_matches_reference_and_assembles_without_spills(name):
     assert cuda_emulation.compiled_kernels
     for kernel in cuda_emulation.compiled_kernels:
         assert get_local_memory_bytes(compile_ptx(kernel), "sm_70") == 0, kernel
+
+
+@pytest.mark.parametrize(
+    "name", ["dice_255", "dice_logits", "focal_signed", "softmax_focal", "bce_above", "kl_log_labels"]
+)
+def test_input_outside_its_domain_gives_nan_loss_and_gradient(name):
+    loss, inputs = REJECTED_CASES[name].create_loss(), REJECTED_CASES[name].create_tensors()
+    with devices.use_mode("eager"):
+        assert explain(loss, *inputs).backend == "cuda"
+        assert all(np.isnan(result.asnumpy()).any() for result in ms.value_and_grad(loss, 0)(*inputs))
 
 
 def test_loss_with_too_many_constants_is_declined():

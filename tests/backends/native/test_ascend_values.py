@@ -4,9 +4,11 @@ A kernel that the CPU has runs as it is, and `ascend_reference_kernels` stands i
 lowerings, their guards and the constraints. It is not a run of Ascend's kernels.
 """
 
+import mindspore as ms
 import numpy as np
 import pytest
 from ascend_reference_kernels import create_kernel_classes
+from domain_cases import REJECTED_CASES
 from helpers import INF, NAN, assert_close, assert_matches_reference, compute_gradient, make_normal, make_tensor
 
 import mindspore_losses as losses
@@ -137,6 +139,25 @@ def test_out_of_range_label_gives_largest_loss_on_legacy_chip(select_chip):
     select_chip("ascend910")
     loss = losses.CrossEntropyLoss(reduction="sum")
     assert_close(loss(make_normal(2, 3), make_tensor([0, 3], "int32")), np.finfo(np.float32).max)
+
+
+@pytest.mark.parametrize("uses_graph_engine", [False, True])
+@pytest.mark.parametrize("name", REJECTED_CASES)
+def test_input_outside_its_domain_gives_nan_loss_and_gradient(name, uses_graph_engine, select_chip):
+    select_chip("ascend910b", uses_graph_engine)
+    case = REJECTED_CASES[name]
+    for reduction in ("mean", "none"):
+        results = ms.value_and_grad(case.create_loss(reduction=reduction), 0)(*case.create_tensors())
+        assert all(np.isnan(result.asnumpy()).any() for result in results)
+
+
+@pytest.mark.parametrize("name", ["dice_255", "focal_signed", "kl_log_labels"])
+def test_input_outside_its_domain_gives_largest_loss_on_legacy_chip(name, select_chip):
+    select_chip("ascend910")
+    case = REJECTED_CASES[name]
+    value, gradient = ms.value_and_grad(case.create_loss(), 0)(*case.create_tensors())
+    assert_close(value, np.finfo(np.float32).max)
+    assert_close(gradient, np.zeros(gradient.shape))
 
 
 def test_scheduled_delta_reaches_the_kernel():

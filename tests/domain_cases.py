@@ -69,7 +69,7 @@ REJECTED_CASES = {
         losses.SoftmaxFocalLoss, TWO_CLASS_LOGITS, [[255, 0], [0, 1]], "labels", "255", "Divide"
     ),
     "bce_above": RejectedCase(losses.BCELoss, [1.2, 0.5], [1, 0], "logits", "1.2", "BCEWithLogitsLoss"),
-    "bce_below": RejectedCase(losses.BCELoss, [-1e-9, 0.5], [1, 0], "logits", "e-10", "BCEWithLogitsLoss"),
+    "bce_below": RejectedCase(losses.BCELoss, [-(2**-20), 0.5], [1, 0], "logits", "e-07", "BCEWithLogitsLoss"),
     "kl_log_labels": RejectedCase(losses.KLDivLoss, [-1, -1], [-0.25, 0.5], "labels", "-0.25", "log_target"),
 }
 
