@@ -4,7 +4,7 @@ The rows follow the kernels' sources in CANN 8.1, CANN's open repositories and M
 row if it lacks the kernel, gets another result from it, or runs the portable ops faster. An unknown chip is in none.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 from math import inf, nan
 from typing import NamedTuple
 
@@ -97,7 +97,8 @@ _ROWS = {(name, chip): row for row in CONSTRAINTS for name in row.kernels.split(
 _OPTION_LIMITS = {0, inf, *(limit for row in CONSTRAINTS for interval in row.option_ranges for limit in interval)}
 
 
-def round_option_bounds(values: Sequence[float]) -> Interval:
+@lru_cache(maxsize=256)
+def round_option_bounds(values: tuple[float, ...]) -> Interval:
     """The smallest interval between limits of the table that holds `values`, for `Target.option_bounds`."""
     low, high = min(values, default=0), max(values, default=inf)
     return max((x for x in _OPTION_LIMITS if x <= low), default=-inf), min(x for x in _OPTION_LIMITS if x >= high)

@@ -34,11 +34,6 @@ def validate_float(
     return result
 
 
-def is_moderate(value: float) -> bool:
-    """Whether an option's square, and its quotients with ordinary errors, are far from the limits of float32."""
-    return 1e-15 <= value <= 1e12
-
-
 def validate_int(name: str, value: Any) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"'{name}' must be an int, but got {value!r}.")

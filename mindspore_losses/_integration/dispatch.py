@@ -15,13 +15,13 @@ import mindspore
 from mindspore import Tensor
 
 from .._backends.aot.custom_op import parse_inferred_type
+from .._backends.constraints import Interval, round_option_bounds
 from .._backends.dtypes import MINDSPORE_DTYPES, NAMES_BY_DTYPE
 from .._backends.interface import OWNER, InputType, LossCall
 from .._backends.target import Target
 from .._compat import amp
 from .._compiler.ir import Node
 from .._definitions.inputs import BroadcastWarning
-from .._definitions.options import is_moderate
 from .._definitions.spec import LossConfig, LossVariant
 from .codegen import CompiledFunction, generate_function
 from .eager import EagerLoss
@@ -108,11 +108,11 @@ def _compile_for_graph(
 
 @lru_cache(maxsize=256)
 def _compile_for_eager(
-    variant: LossVariant, input_types: tuple[Any, ...], target: Target, has_moderate_scalars: bool
+    variant: LossVariant, input_types: tuple[Any, ...], target: Target, option_bounds: Interval
 ) -> tuple[EagerLoss, list[str]]:
-    # The values of scalar options are supplied at each call. A back end sees only whether all are moderate.
-    config = LossConfig(variant, (float(has_moderate_scalars),) * len(variant.scalar_names))
-    call = LossCall(config, input_types, target)
+    # The values of scalar options are supplied at each call. A back end sees only their bounds.
+    config = LossConfig(variant, (1.0,) * len(variant.scalar_names))
+    call = LossCall(config, input_types, target._replace(option_bounds=option_bounds))
     return EagerLoss(call, _select_and_log(call)), _find_warnings(call)
 
 
@@ -140,7 +140,7 @@ class _DispatchPrimitive(PlannerPrimitive):
             interceptor(config, arguments)
         target = create_target(variant, "eager")
         input_types = tuple(get_input_types(variant, arguments))
-        loss, warning_texts = _compile_for_eager(variant, input_types, target, all(map(is_moderate, scalars)))
+        loss, warning_texts = _compile_for_eager(variant, input_types, target, round_option_bounds(scalars))
         if warning_texts:
             _emit_warnings(warning_texts)
         function = partial(loss, scalars)

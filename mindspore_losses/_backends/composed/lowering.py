@@ -1,13 +1,13 @@
 """Rewrites each node of a graph as calls of MindSpore ops."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Generator
 
 from mindspore import Tensor, ops
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Graph, Node, Op
 from ..._compiler.ops import VALUE_DECOMPOSITIONS, decompose_nodes
+from ..._compiler.recursion import memoize_iteratively, visit_all
 from ..constraints import ASCEND_MATMUL_DTYPES, supports_kernels
 from ..dtypes import MINDSPORE_DTYPES
 from ..target import Target
@@ -60,8 +60,9 @@ def _call_cast(node: Node, x: Node) -> Node:
 
 
 def _is_computed_condition(x: Node) -> bool:
-    is_view = x.op in (*_RESHAPES, Op.STOP_GRADIENT, Op.SLICE, Op.BROADCAST, Op.BROADCAST_LIKE)
-    return _is_computed_condition(x.inputs[0]) if is_view else x.op is not Op.INPUT
+    while x.op in (*_RESHAPES, Op.STOP_GRADIENT, Op.SLICE, Op.BROADCAST, Op.BROADCAST_LIKE):
+        x = x.inputs[0]
+    return x.op is not Op.INPUT
 
 
 def _lower_cast(node: Node, target: Target) -> Node:
@@ -135,30 +136,35 @@ def _rewrite_node(node: Node, target: Target) -> Node | None:
     return rewrite_for_ascend(node, target) if is_ascend else None
 
 
+def _lower_node(node: Node, target: Target) -> Node:
+    """One step towards calls. The result is lowered in turn."""
+    if node.op is Op.STOP_GRADIENT and not target.needs_differentiable_ops:
+        return node.inputs[0]
+    if target.device == "CPU" and node.op in _RESHAPES and node.dtype == "bfloat16":
+        # A CPU can do nothing with bfloat16 but cast it.
+        inputs = (F.cast(node.inputs[0], "float32"), *node.inputs[1:])
+        return _call_cast(node, Node(node.op, inputs, node.shape, "float32", node.attributes))
+    if (faster := _rewrite_node(node, target)) is not None:
+        return faster
+    if node.op in _LOWERINGS:
+        return _LOWERINGS[node.op](node, target)
+    if node.op in _ASCEND_KERNELS and supports_kernels(_ASCEND_KERNELS[node.op], node, target):
+        return call_kernel(node, _ASCEND_KERNELS[node.op], *node.inputs)
+    return call_like(node, get_primitive(_PRIMITIVES[node.op]), *node.inputs)
+
+
 def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False) -> Graph:
     """The same graph with nothing but inputs, literals and calls. MindSpore can differentiate it only on request."""
     target = target._replace(needs_differentiable_ops=is_differentiable)
     graph = hoist_range_checks(graph, target)
 
-    @cache
-    def visit(node: Node) -> Node:
+    @memoize_iteratively
+    def visit(node: Node) -> Generator[Node, Node, Node]:
         if node.op in (Op.INPUT, Op.LITERAL):
             return node
         if node.op in (Op.CALL, Op.GET_ITEM):
-            return Node(node.op, tuple(map(visit, node.inputs)), node.shape, node.dtype, node.attributes)
-        if node.op is Op.STOP_GRADIENT and not is_differentiable:
-            return visit(node.inputs[0])
-        if target.device == "CPU" and node.op in _RESHAPES and node.dtype == "bfloat16":
-            # A CPU can do nothing with bfloat16 but cast it.
-            inputs = (F.cast(node.inputs[0], "float32"), *node.inputs[1:])
-            return visit(_call_cast(node, Node(node.op, inputs, node.shape, "float32", node.attributes)))
-        if (faster := _rewrite_node(node, target)) is not None:
-            return visit(faster)
-        if node.op in _LOWERINGS:
-            return visit(_LOWERINGS[node.op](node, target))
-        if node.op in _ASCEND_KERNELS and supports_kernels(_ASCEND_KERNELS[node.op], node, target):
-            return visit(call_kernel(node, _ASCEND_KERNELS[node.op], *node.inputs))
-        return visit(call_like(node, get_primitive(_PRIMITIVES[node.op]), *node.inputs))
+            return Node(node.op, (yield from visit_all(node.inputs)), node.shape, node.dtype, node.attributes)
+        return (yield _lower_node(node, target))
 
     outputs = decompose_nodes(graph.outputs, (Op.SCATTER,), {} if is_differentiable else VALUE_DECOMPOSITIONS)
     return Graph(graph.inputs, tuple(map(visit, outputs if target.is_exporting else simplify_nodes(outputs))))

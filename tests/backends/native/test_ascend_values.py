@@ -203,6 +203,7 @@ def check_row_limit():
 # Each check, with a kernel and a chip on which it fails without that kernel's constraints.
 CONSTRAINT_CHECKS = {
     check_l1_slope_at_nan: ("L1LossBackwardExt", "ascend910b"),
+    check_small_beta: ("SmoothL1LossGrad", "ascend910b"),
     check_tiny_probability: ("BinaryCrossEntropy BinaryCrossEntropyGrad", "ascend910"),
     check_small_log_cosh: ("Tanh", "ascend910"),
     check_ssim: ("MatMulExt", "ascend310p"),
