@@ -73,12 +73,33 @@ class LegacyLoss(ms.nn.Cell):
 CONTROLS = {"control": UnsupportedLoss, "legacy": LegacyLoss}
 
 
+def list_limit_fields(info):
+    """The `Case` fields that take a loss past each limit of the constraints table that can concern it."""
+    limits = {}
+    if info.class_axis is not None and 2 in info.ranks:
+        limits["rows"] = {"shape": (200_001, 2)}
+    if 9 in info.ranks:
+        limits["rank"] = {"shape": (2, 3, 1, 1, 1, 1, 1, 2, 2)}
+    if 2 not in info.ranks and 4 in info.ranks:
+        limits["width"] = {"shape": (*info.sample_shape[:-1], 2049)}
+    if small_options := {name: 1e-3 for name in ("beta", "delta") if name in info.options}:
+        limits["option"] = {"options": small_options}
+    return limits
+
+
 def create_case(row, variant):
-    """A variant is a dtype for the row of the cost table, or "<dtype>,<reduction>" for a call with every option."""
+    """A variant is one of:
+
+    - a dtype, for the row of the cost table;
+    - "<dtype>,<reduction>", for a call with every option;
+    - "default", or a key of `list_limit_fields`.
+    """
     dtype, _, reduction = variant.partition(",")
     if reduction:
         reduction = reduction if reduction in LOSSES[row].reductions else "mean"
         return create_full_case(row, dtype=dtype, reduction=reduction)
+    if "float" not in dtype:
+        return create_default_case(row, **({} if variant == "default" else list_limit_fields(LOSSES[row])[variant]))
     fields = dict(ROWS[row])
     case = create_default_case(fields.pop("loss"), dtype=dtype, **fields)
     return dataclasses.replace(case, label_dtype=dtype) if case.has_float_labels else case

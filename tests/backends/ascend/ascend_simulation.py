@@ -66,17 +66,28 @@ class Simulation:
         self._directory, self._home = directory, directory / "Ascend/cann"
         build_cann_home(self._home)
 
-    def measure_calls(self, mode, names):
-        """The record of each call, by name. One that MindSpore rejected has the key "error"."""
+    def run_worker(self, chip, mode, script, *arguments, **variables):
+        """The JSON records that the script prints, and the end of its error output."""
         output_directory = Path(tempfile.mkdtemp(dir=self._directory))
-        command = [sys.executable, Path(__file__).with_name("ascend_worker.py"), mode, *names]
-        environment = get_environment(self._home, mode, output_directory)
+        command = [sys.executable, Path(__file__).with_name(script), *arguments]
+        environment = get_environment(self._home, chip, mode, output_directory) | variables
         result = subprocess.run(
             command, env=environment, cwd=output_directory, capture_output=True, text=True, timeout=900, check=False
         )
         records = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
-        assert len(records) == len(names), result.stderr[-3000:]
-        return {record["name"]: record for record in records}
+        return records, f"exit status {result.returncode}: {result.stderr[-1500:]}"
+
+    def measure_calls(self, mode, names, chip="910B"):
+        """The record of each call, by name. One that MindSpore rejected, or crashed on, has the key "error"."""
+        # GE is a 910A's default. The worker selects it on a 310P with the level O2.
+        variables = {"RANK_TABLE_FILE": "rank_table.json"} if (chip, mode) == ("910B", "GE") else {}
+        records, failure = self.run_worker(chip, mode, "ascend_worker.py", chip, mode, *names, **variables)
+        assert records, failure
+        results = {record["name"]: record for record in records[1:]}
+        remaining = [name for name in names if name not in results]
+        if remaining:
+            results[remaining[0]] = {"error": failure}
+        return results | (self.measure_calls(mode, remaining[1:], chip) if remaining[1:] else {})
 
 
 def format_cost(record):

@@ -1,6 +1,7 @@
 """Builds no-op CANN libraries, under which MindSpore's Ascend plugin selects, fuses and launches kernels.
 
-The libraries report a 910B3 and compute nothing. They append each launch and copy to the file in CANN_CALL_LOG.
+The libraries report the chip in CANN_SOC_NAME, and compute nothing. They append each launch and copy to the file in
+CANN_CALL_LOG.
 """
 
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 
 MINDSPORE_DIRECTORY = Path(find_spec("mindspore").origin).parent
 PLUGIN_DIRECTORY = MINDSPORE_DIRECTORY / "lib/plugin"
+SOC_NAMES = {"910A": "Ascend910A", "310P": "Ascend310P3", "910B": "Ascend910B3"}
 # The libraries of MindSpore that link against CANN.
 CLIENT_LIBRARIES = [
     PLUGIN_DIRECTORY / "libmindspore_ascend.so.2",
@@ -49,14 +51,14 @@ static long log_call(const char *category, const char *name) {
 """
 # Parameters and body of each function, by the first pattern that matches its demangled name.
 FUNCTION_BODIES = {
-    r"^aclrtGetSocName$": '() { return (long)"Ascend910B3"; }',
+    r"^aclrtGetSocName$": '() { return (long)getenv("CANN_SOC_NAME"); }',
     r"^aclrtGetDeviceCount$": "(int *count) { *count = 1; return 0; }",
     r"^aclrtGetDevice$": "(int *device) { *device = 0; return 0; }",
     r"^aclrtGetMemInfo$": "(int type, size_t *free, size_t *total) { *free = *total = 6UL << 30; return 0; }",
     r"^aclsysGetCANNVersion$": """(int package, char *fields) {
         strcpy(fields, "8.5.0"); strcpy(fields + 128, "8"); strcpy(fields + 192, "5");
         strcpy(fields + 256, "0"); strcpy(fields + 320, "0"); return 0; }""",
-    r"^acltdtReceiveTensor$": "() { for (;;) sleep(1000); }",
+    r"^(acltdtReceiveTensor|aclrtProcessReport)$": "() { for (;;) sleep(1000); }",
     r"^rtKernelLaunch$": '() { return log_call("dvm", "fused"); }',
     r"^aclrtMalloc(Host|Align32)?$": "(void **out, size_t size) { *out = calloc(1, size); return 0; }",
     r"^aclrt(Create(Stream(WithConfig)?|Context|Event((Ex)?WithFlag)?)|GetCurrentContext)$": (
@@ -73,8 +75,10 @@ FUNCTION_BODIES = {
     r"^ge::Operator::(GetName|GetOpType)\(\)": (
         "(char **out) { *out = _ZNSs4_Rep20_S_empty_rep_storageE + 24; return (long)out; }"
     ),
-    r"^ge::(AscendString|TensorDesc|Shape|Tensor|TensorType|Promote|Graph|GraphBuffer)::\1\(": (
-        "(char *self) { memset(self, 0, 16); return 0; }"
+    # Each constructs or returns an object that holds a shared pointer.
+    r"^ge::(AscendString|TensorDesc|Shape|Tensor|TensorType|Promote|Graph|GraphBuffer)::\1\("
+    r"|^ge::.*::Get\w+(Desc|Shape)\(": (
+        "(char *self) { return (long)memset(self, 0, 16); }"
     ),
     r"IsExistOp": "() { return 1; }",
     r"StatusFactory": "() { long *map = calloc(8, 8); map[3] = map[4] = (long)&map[1]; return (long)map; }",
@@ -146,8 +150,8 @@ def build_cann_home(home):
         compile_library(library_directory, name, [])
 
 
-def get_environment(home, mode, output_directory):
-    """The environment of a process that runs in `mode` (O0, O1 or eager) on the libraries in `home`."""
+def get_environment(home, chip, mode, output_directory):
+    """The environment of a process that runs in `mode` (O0, O1, GE or eager) on the libraries in `home`."""
     python_path = [home / "python", home / "opp/built-in/op_impl/ai_core/tbe", os.environ.get("PYTHONPATH", "")]
     environment = {
         "LD_LIBRARY_PATH": f"{home / 'lib64'}:{PLUGIN_DIRECTORY / 'ascend'}",
@@ -156,14 +160,13 @@ def get_environment(home, mode, output_directory):
         "PYTHONPATH": os.pathsep.join(map(str, python_path)),
         "MS_DISABLE_KERNEL_BACKOFF": 1,
         "GLOG_v": 3,
+        "MS_ALLOC_CONF": "enable_vmm:False",
+        "CANN_SOC_NAME": SOC_NAMES[chip],
     }
     if mode == "eager":
         environment["CANN_CALL_LOG"] = output_directory / "calls.log"
-        environment["MS_ALLOC_CONF"] = "enable_vmm:False"
         environment["MS_DEV_RUNTIME_CONF"] = "aclnn_cache_queue_length:0"
-    else:
-        # Level 0 would skip kernel selection.
-        environment["MS_SIMULATION_LEVEL"] = 1
+    elif mode != "GE":
         environment["MS_DEV_SAVE_GRAPHS"] = 1
         environment["MS_DEV_DUMP_IR_PASSES"] = "graph_build"
         environment["MS_DEV_SAVE_GRAPHS_PATH"] = output_directory / "ir"

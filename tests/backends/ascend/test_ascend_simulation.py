@@ -5,7 +5,6 @@ The CANN libraries are stubs, so nothing here computes a value or measures a tim
 
 from functools import cache
 
-import cann_libraries
 import pytest
 from ascend_cases import ROWS, TRANSFORMS
 from ascend_costs import parse_graph_cost
@@ -15,12 +14,9 @@ from ascend_simulation import (
     MODES,
     TABLE_PATTERN,
     TABLE_ROWS,
-    Simulation,
     format_cost_table,
     list_table_calls,
 )
-
-from mindspore_losses._testing import LOSSES
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu_only]
 
@@ -36,7 +32,7 @@ BUDGETS = {
     "softmax_cross_entropy": (7, 20),
     "dense_softmax_cross_entropy": (11, 20),
     "binary_cross_entropy": (5, 6),
-    "kl_div": (11.5, 10),
+    "kl_div": (7, 10),
     "log_cosh": (21, 16),
 }
 # These must cost no more than their baselines.
@@ -48,14 +44,8 @@ COMPOSED_CALLS = [f"composed/{row}/float32" for row in ("l1", "huber", "bce", "c
 CONTROL_CALL = "control/l1/float32"
 
 
-def list_option_calls(mode):
-    """Every loss with every option. The modes share the dtypes and reductions among them."""
-    variants = {"O0": ["float16,mean"], "O1": ["bfloat16,none"], "eager": ["float32,none", "bfloat16,sum"]}[mode]
-    return [f"package/{name}/{variant}" for name in LOSSES for variant in variants]
-
-
 def list_calls(mode):
-    names = [*list_table_calls(mode), *list_option_calls(mode), *COMPOSED_CALLS, CONTROL_CALL]
+    names = [*list_table_calls(mode), *COMPOSED_CALLS, CONTROL_CALL]
     if mode == "O0":
         names += [f"package/{row}/{dtype}" for row in NARROW_ROWS for dtype in NARROW_DTYPES]
         names += [f"mint_mirror/{row}/float32" for row in MINT_CLASSES]
@@ -64,10 +54,7 @@ def list_calls(mode):
 
 
 @pytest.fixture(scope="module")
-def get_records(tmp_path_factory):
-    if reason := cann_libraries.get_unavailable_reason():
-        pytest.skip(reason)
-    simulation = Simulation(tmp_path_factory.mktemp("simulation"))
+def get_records(simulation):
     return cache(lambda mode: simulation.measure_calls(mode, list_calls(mode)))
 
 
@@ -133,8 +120,7 @@ def test_narrow_dtype_adds_one_cast_per_input_and_gradient(row, narrow_dtype, ge
 def test_graphs_hold_no_float64_and_no_full_size_constant(level, get_records):
     for name, record in select_package_records(get_records(level)).items():
         assert "Float64" not in record["dtypes"], name
-        # The calls with options are so small that a class weight is a large constant.
-        assert "," in name or record["largest_constant"] < 0.2, name
+        assert record["largest_constant"] < 0.2, name
 
 
 def test_eager_mode_launches_only_aclnn_kernels_and_never_copies_to_the_host(get_records):
