@@ -26,7 +26,7 @@ def copy_metadata(source: _Function, target: Callable[..., Any]) -> _Function:
     return cast(_Function, target)
 
 
-def _define_wrapper(function: _Function, parameter_count: int, body: list[str], **closure: Any) -> _Function:
+def _define_wrapper(function: _Function, parameter_count: int, body: list[str]) -> _Function:
     """`{arguments}` in `body` stands for the arguments of the call, without `self`."""
     parameters = list(inspect.signature(function).parameters.values())
     named = parameters[: max(int(parameters[0].name == "self"), parameter_count - 2)]
@@ -34,7 +34,7 @@ def _define_wrapper(function: _Function, parameter_count: int, body: list[str], 
     arguments = ", ".join([*(x.name for x in named if x.name != "self"), *variadic])
     statements = [statement.format(arguments=arguments) for statement in body]
     source = [format_parameters(named), *variadic] if named else variadic
-    return copy_metadata(function, define_function(source, statements, {"function": function, **closure}))
+    return copy_metadata(function, define_function(source, statements, {"function": function}))
 
 
 def wrap_with_parameter_count(function: _Function, parameter_count: int) -> _Function:
@@ -45,11 +45,12 @@ def wrap_with_parameter_count(function: _Function, parameter_count: int) -> _Fun
 def with_optional_inputs(construct: _Function) -> _Function:
     """Lets `grad(loss)` of the required inputs compile inside a graph when `construct` has optional ones too."""
     inputs = list(inspect.signature(construct).parameters.values())[1:]
-    names = ", ".join(x.name for x in inputs)
-    bind_inputs = define_function([format_parameters(inputs)], [f"return ({names},)"], {})
-    bind_inputs.__qualname__ = construct.__qualname__
-    values = [f"{x.name}=" * (x.kind is x.KEYWORD_ONLY) + f"inputs[{index}]" for index, x in enumerate(inputs)]
-    # In a call with `*args`, bytecode capture loses track of `self`, and no longer guards its attributes.
-    body = ["inputs = bind_inputs({arguments})", f"return function(self, {', '.join(values)})"]
+    values = ", ".join(f"{x.name}={x.name}" if x.kind is x.KEYWORD_ONLY else x.name for x in inputs)
+    # In a call with `*args`, bytecode capture would lose track of `self`, and no longer guard its attributes.
+    body = [
+        f"def construct({format_parameters(inputs)}):",
+        f"    return function(self, {values})",
+        "return construct({arguments})",
+    ]
     required_count = sum(x.default is x.empty for x in inputs)
-    return _define_wrapper(construct, 1 + required_count, body, bind_inputs=bind_inputs)
+    return _define_wrapper(construct, 1 + required_count, body)

@@ -88,11 +88,17 @@ def _plan_type_assignments(owner: Description, options: Description, *arguments:
 _create_type_assignments = PlannerPrimitive(_plan_type_assignments)
 
 
-def _mark_unknown_types(*arguments: Any) -> tuple[Any, ...]:
-    marked: tuple[Any, ...] = ()
-    for x in arguments:
-        marked += (x if is_constant(_find_run_time_options({}, x)) else _UNKNOWN_TYPE,)
-    return marked
+def _mark_unknown_type(x: Any) -> Any:
+    return x if is_constant(_find_run_time_options({}, x)) else _UNKNOWN_TYPE
+
+
+def _plan_marking(count: Description) -> CompiledFunction:
+    """A loop would index the tuple of arguments, which makes the type of every element unknown."""
+    names = [f"input_{index}" for index in range(count["value"])]
+    return define_function(names, [f"return ({''.join(f'mark({x}), ' for x in names)})"], {"mark": _mark_unknown_type})
+
+
+_create_marking = PlannerPrimitive(_plan_marking)
 
 
 def _convert_option(value: Any) -> Any:
@@ -109,7 +115,8 @@ def prepare_operands(owner: Any, options: dict[str, Any], *arguments: Any) -> tu
     names = _find_run_time_options(options, *arguments)
     if not is_constant(names):
         names = _find_run_time_options(options)
-        arguments = _create_type_assignments(owner, options, *_mark_unknown_types(*arguments))(*arguments)
+        marked = _create_marking(len(arguments))(*arguments)
+        arguments = _create_type_assignments(owner, options, *marked)(*arguments)
     for name in names:
         arguments += (_convert_option(options[name]),)
     return names, arguments

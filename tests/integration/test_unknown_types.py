@@ -36,6 +36,16 @@ def test_gradient_passes_an_input_of_unknown_type():
     assert_close(ms.grad(ms.jit(compute_loss))(x), 18 * (x - 1), atol=1e-5)
 
 
+def test_inputs_of_known_type_are_not_converted():
+    loss = losses.SmoothL1Loss(reduction="sum")
+
+    @ms.jit
+    def compute_loss(x):
+        return loss(x, Tensor.from_numpy(np.zeros_like(x.asnumpy())))
+
+    assert_close(compute_loss(make_tensor([3.0, 4.0], "float64")), 6.0, dtype="float64")
+
+
 def test_labels_that_may_be_indices_or_probabilities_are_rejected():
     @ms.jit
     def compute_loss(scores):
