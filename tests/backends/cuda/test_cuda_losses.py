@@ -23,7 +23,9 @@ pytestmark = pytest.mark.cpu_backend
 def emulated_target(emulated_device, monkeypatch, cleared_compile_cache):
     """Dispatch sees a GPU, while MindSpore keeps its tensors in host memory."""
     monkeypatch.setattr(
-        environment, "Target", lambda *fields: Target(*fields)._replace(device="GPU", is_cuda_enabled=True)
+        environment,
+        "Target",
+        lambda *fields, **named: Target(*fields, **named)._replace(device="GPU", is_cuda_enabled=True),
     )
     monkeypatch.setattr(accuracy, "get_context", lambda name: "GPU")
     cuda_emulation.compiled_kernels.clear()
