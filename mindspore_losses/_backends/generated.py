@@ -1,8 +1,8 @@
 """The back ends that generate kernels with llvmlite. `cpu` and `cuda` supply the code generators."""
 
 import logging
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
 
@@ -10,14 +10,19 @@ from mindspore import Tensor
 
 from .._compat.tensors import get_host_memory
 from .._compiler import functions as F
+from .._compiler.chunked_map import RowCall
+from .._compiler.composites import get_composite_arguments
 from .._compiler.dtypes import COMPLEX_DTYPES
 from .._compiler.ir import Graph, Node, Op, sort_topologically
 from .._compiler.ops import OP_INFOS, VALUE_DECOMPOSITIONS, decompose_nodes
 from .._compiler.partition import partition_graph
 from .._compiler.shapes import is_static
+from .._definitions.softmax import compute_confident_cross_entropy, compute_cross_entropy_terms
 from . import composed
 from .aot import launch
 from .aot.custom_op import create_program_op
+from .chunking import replace_chunked_maps
+from .composed.chunk_loops import BodyCompiler, create_loops
 from .interface import Backend, LossCall
 from .target import Target
 
@@ -39,6 +44,22 @@ def _count_constants(graph: Graph) -> int:
     nodes = sort_topologically(graph.outputs)
     filters = {node.attributes[1] for node in nodes if node.op is Op.CORRELATE}
     return sum(map(len, filters)) + sum(node.op is Op.CONSTANT for node in nodes)
+
+
+def _lower_composite(node: Node) -> Node:
+    if node.op is not Op.COMPOSITE:
+        return node
+    is_cross_entropy = node.attributes[0] is compute_cross_entropy_terms
+    return compute_confident_cross_entropy(*get_composite_arguments(node)) if is_cross_entropy else node.inputs[0]
+
+
+def _lower_composites(roots: Iterable[Node]) -> tuple[Node, ...]:
+    return F.rewrite_nodes(roots, _lower_composite)
+
+
+def _call_on_host(function: Callable[..., Any], arguments: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    results = F.call(function, *arguments)
+    return [F.get_item(results, index, x.shape, x.dtype) for index, x in enumerate(outputs)]
 
 
 class GeneratedBackend:
@@ -86,7 +107,7 @@ class GeneratedBackend:
         return f"the formula has more than {limit} constants" if _count_constants(call.graph) > limit else None
 
     def build_graph(self, call: LossCall, target: Target) -> Graph:
-        return call.graph
+        return Graph(call.inputs, _lower_composites(call.composite_graph.outputs))
 
     def decompose(self, graph: Graph) -> Graph:
         supported = self._generator.SUPPORTED_OPS
@@ -106,14 +127,31 @@ class GeneratedBackend:
     def compile_program(self, graph: Graph) -> launch.Program:
         return self._generator.compile_program(graph)
 
+    def _fuse_host_kernels(self, graph: Graph) -> Graph:
+        def fuse(part: Graph, arguments: Sequence[Node]) -> list[Node]:
+            return _call_on_host(self.compile_program(self.decompose(part)), arguments, part.outputs)  # type: ignore[arg-type]
+
+        return partition_graph(graph, self.is_fusable, fuse)
+
+    def _create_loop(self, target: Target, call: RowCall, outputs: Sequence[Node]) -> list[Node]:
+        # A collective must be one of MindSpore's ops.
+        if self._device != "CPU" or target.vocab_group is not None:
+            return create_loops(target, BodyCompiler(_lower_composites, self.lower), call, outputs)
+        from .cpu.chunk_op import EagerChunkProgram, create_graph_call
+
+        if target.mode == "graph":
+            return create_graph_call(call, outputs, _lower_composites, self._fuse_host_kernels)
+        program = EagerChunkProgram(call, outputs, _lower_composites, self._fuse_host_kernels)
+        return _call_on_host(HostOp(program), call.inputs, outputs)
+
     def lower(self, graph: Graph, target: Target) -> Graph:
         def fuse(part: Graph, arguments: Sequence[Node]) -> list[Node]:
             program = self.compile_program(self.decompose(part))
             if self._needs_trampoline(target):
                 return create_program_op(part, program, target.mode).create_call(arguments, part.outputs)
-            results = F.call(HostOp(program), *arguments)
-            return [F.get_item(results, index, x.shape, x.dtype) for index, x in enumerate(part.outputs)]
+            return _call_on_host(HostOp(program), arguments, part.outputs)
 
+        graph = replace_chunked_maps(graph, partial(self._create_loop, target))
         return composed.lower_graph(partition_graph(graph, self.is_fusable, fuse), target)
 
 

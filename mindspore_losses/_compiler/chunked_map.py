@@ -51,7 +51,7 @@ class RowFunction:
             operand = F.create_input(name, parameter.shape, dtype)
             replacements[operand] = F.cast(parameter, dtype)
             parameters.append(parameter)
-            operands.append(x if x.op is Op.CONSTANT else operand)
+            operands.append(keep_constant(x, operand))
         return Graph(tuple(parameters), F.substitute_nodes(self.compute(operands, rewrite), replacements))
 
     def inline_call(self, inputs: Sequence[Node]) -> tuple[Node, ...]:
@@ -69,6 +69,24 @@ class RowCall(NamedTuple):
         """Whether there are rows, and no size but their count is dynamic."""
         pairs = zip(self.inputs, self.function.is_row_input, strict=True)
         return self.inputs[0].shape[0] != 0 and all(is_static(x.shape[is_row:]) for x, is_row in pairs)
+
+
+def keep_constant(x: Node, placeholder: Node) -> Node:
+    """`placeholder`, or if `x` is a constant, that constant with the placeholder's shape."""
+    source = x.inputs[0] if x.op is Op.BROADCAST else x
+    return (
+        F.broadcast_to(source, placeholder.shape)
+        if source.op is Op.CONSTANT and is_static(placeholder.shape)
+        else placeholder
+    )
+
+
+def _is_zero(x: Node) -> bool:
+    return F.is_constant(x.inputs[0] if x.op is Op.BROADCAST else x, 0)
+
+
+def contains_chunked_map(graph: Graph) -> bool:
+    return any(node.op is Op.CHUNKED_MAP for node in sort_topologically(graph.outputs))
 
 
 def _resize_rows(shape: Shape, row_count: int | None) -> Shape:
@@ -100,7 +118,7 @@ def trace_row_functions(roots: Iterable[Node], rewrite: Rewrite) -> list[Node]:
     return [x for node in maps for x in node.attributes.trace_chunk(node.inputs, SAMPLE_ROW_COUNT, rewrite).outputs]
 
 
-def _create_outputs(call: RowCall) -> list[Node]:
+def create_map_outputs(call: RowCall) -> list[Node]:
     """Each output, with a VJP that evaluates the function again."""
     function, inputs = call
     node, outputs = Node(Op.CHUNKED_MAP, inputs, (), OBJECT, function), []
@@ -125,7 +143,8 @@ class _GradientFunction(NamedTuple):
         outputs = primal.compute(inputs[:count], rewrite if is_first_order else decompose_composites)
         cotangents, gradients = iter(inputs[count:]), []
         for output_indices, sources in self.passes:
-            seeds = {outputs[i]: F.broadcast_to(next(cotangents), outputs[i].shape) for i in output_indices}
+            seeds = {outputs[i]: F.broadcast_like(next(cotangents), outputs[i]) for i in output_indices}
+            seeds = {output: seed for output, seed in seeds.items() if not _is_zero(seed)}
             gradients += compute_vjp(seeds, [inputs[i] for i in sources])
         return outputs, gradients
 
@@ -167,7 +186,7 @@ def _map_with_gradients(
         is_row_input=(*function.is_row_input, *(is_row for _, is_row in cotangents)),
         is_row_output=(*function.is_row_output, *(function.is_row_input[i] for indices in sources for i in indices)),
     )
-    outputs = iter(_create_outputs(RowCall(extended, (*call.inputs, *(x for x, _ in cotangents)))))
+    outputs = iter(create_map_outputs(RowCall(extended, (*call.inputs, *(x for x, _ in cotangents)))))
     values = [next(outputs) for _ in function.is_row_output]
     return values, [{index: next(outputs) for index in indices} for indices in sources]
 
@@ -184,11 +203,19 @@ def _split_columns(table: Node) -> list[Node]:
     return [F.slice_axis(table, CLASS_AXIS, index, 1) for index in range(table.shape[CLASS_AXIS])]
 
 
+def _split_cotangents(grad_table: Node) -> list[Node]:
+    """`_split_columns`. Each column stays a node of its own, so that a binding can replace an unused one by 0."""
+    terms = grad_table.inputs if grad_table.op is Op.ADD else (grad_table,)
+    columns = {x.attributes[1]: x.inputs[0] for x in terms if x.op is Op.PAD and x.inputs[0].shape[CLASS_AXIS] == 1}
+    is_split = len(columns) == len(terms) == grad_table.shape[CLASS_AXIS]
+    return [columns[index] for index in range(len(terms))] if is_split else _split_columns(grad_table)
+
+
 def _compute_rows_vjp(
     function: RowFunction, jacobian_sources: Sequence[tuple[int, ...]], grad_table: Node, *nodes: Node
 ) -> list[Node | None]:
     """`nodes` are the inputs, and then each output's Jacobian for each of its `jacobian_sources`."""
-    count, cotangents = len(function.is_row_input), _split_columns(grad_table)
+    count, cotangents = len(function.is_row_input), _split_cotangents(grad_table)
     call, jacobians, saved = RowCall(function, nodes[:count]), iter(nodes[count:]), set().union(*jacobian_sources)
     _, (gradients,) = _map_with_gradients(call, [dict(enumerate(cotangents))], lambda index: index not in saved)
     for cotangent, sources in zip(cotangents, jacobian_sources, strict=False):

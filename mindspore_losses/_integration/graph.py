@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._backends.aot.custom_op import AotOp
+from .._backends.composed import copy_tensor
 from .._backends.generated import is_single_program
 from .._backends.interface import Backend, LossCall
 from .._compiler import functions as F
 from .._compiler.autodiff import differentiate_outputs
+from .._compiler.chunked_map import contains_chunked_map
 from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
-from .._compiler.gradient_plan import GradientPlan, ResidualPolicy, plan_gradients
+from .._compiler.gradient_plan import GradientPlan, ResidualPolicy, is_input_alias, plan_gradients
 from .._compiler.ir import Graph, Node, sort_topologically
 from .._definitions.spec import attribute_errors_to
 from .codegen import CompiledFunction, generate_function
@@ -58,14 +60,20 @@ class GraphBinder:
             values, references = ([nodes[index] for index in indices] for nodes in (outputs, definitions))
             return attach_gradient(values, call.inputs, saved, plan_backward, lambda: references, self._target)
 
-        # With a marker of its own, a value that is not used has no backward pass.
         indices = range(len(definitions))
+        if contains_chunked_map(call.graph):
+            # Each backward pass would compute the logits again.
+            return bind_values(indices)
+        # With a marker of its own, a value that is not used has no backward pass.
         return [bind_values([i])[0] for i in indices]
 
     def _bind_forward(self) -> tuple[Sequence[Node], Sequence[Node]]:
         """The lowered values and residuals, and the input nodes by which the gradients read the residuals."""
-        self._plan = plan_graph_gradients(self._call, self._backend)
-        return self._lower(self._plan.forward), self._plan.residuals
+        plan = self._plan = plan_graph_gradients(self._call, self._backend)
+        saved = plan.saved_nodes
+        if self._target.eager_grad_order and not is_single_program(self._backend, plan.forward):
+            saved = tuple(copy_tensor(x, self._target) if is_input_alias(x) else x for x in saved)
+        return self._lower(Graph(plan.forward.inputs, (*plan.values, *saved))), plan.residuals
 
     def _bind_first_gradients(self, grad_outputs: Sequence[GradOutput | None]) -> Sequence[Node | None]:
         inputs = (*self._call.inputs, *(x.node for x in grad_outputs if x is not None), *self._plan.residuals)

@@ -55,9 +55,9 @@ def _replace_none(gradient: Node | None, x: Node) -> Node:
     return F.create_constant(0, x.dtype, x.shape) if gradient is None else gradient
 
 
-def _define_first_gradient(call: LossCall, constants: Constants) -> Node:
+def _define_first_gradient(graph: Graph, constants: Constants) -> Node:
     seeds = [None if x is None else F.create_constant(x, "float64") for x in constants]
-    return _replace_none(differentiate_outputs(call.graph.outputs, seeds, call.inputs[:1])[0], call.inputs[0])
+    return _replace_none(differentiate_outputs(graph.outputs, seeds, graph.inputs[:1])[0], graph.inputs[0])
 
 
 class KernelBinder(GraphBinder):
@@ -112,16 +112,16 @@ class KernelBinder(GraphBinder):
         return self._call_op(call.inputs, [*call.graph.outputs, *residuals], self._specialize_forward), residuals
 
     def _create_forward_launch(self, shapes: Shapes, is_differentiated: bool, constants: Constants | None) -> Launch:
-        call = self._get_call(shapes)
-        plan = self._get_plan(shapes) if is_differentiated else GradientPlan(call.graph, call.graph.outputs, (), ())
+        graph = self._backend.build_graph(self._get_call(shapes), self._target)
+        plan = self._get_plan(shapes) if is_differentiated else GradientPlan(graph, graph.outputs, (), ())
         outputs = [(x, BufferSlice(index)) for index, x in enumerate(plan.values, len(shapes))]
         index = len(shapes) + len(outputs)
         offsets = _compute_residual_offsets(plan.residuals)
         outputs += [(x, BufferSlice(index, offset)) for x, offset in zip(plan.saved_nodes, offsets, strict=False)]
         index += self._residual_buffer is not None
         if constants is not None:
-            outputs.append((_define_first_gradient(call, constants), BufferSlice(index)))
-        inputs = {x: BufferSlice(index) for index, x in enumerate(call.inputs)}
+            outputs.append((_define_first_gradient(graph, constants), BufferSlice(index)))
+        inputs = {x: BufferSlice(index) for index, x in enumerate(graph.inputs)}
         return self._create_launch(inputs, outputs, index + (self._precomputed is not None))
 
     def _specialize_forward(self, shapes: Shapes) -> Specialization:

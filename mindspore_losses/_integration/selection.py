@@ -8,6 +8,7 @@ from .._backends.generated import GeneratedBackend
 from .._backends.interface import Backend, LossCall
 from .._backends.registry import BACKENDS, COMPOSED
 from .._compat.probe import MISSING_NAMES
+from .._compiler.chunked_map import contains_chunked_map
 from .._compiler.ir import Op, sort_topologically
 from .._compiler.ops import OP_INFOS
 from .graph_kernels import get_dynamic_fallback_reason
@@ -67,7 +68,8 @@ def _get_fallback_reason(backend: Backend, call: LossCall) -> str | None:
 
 
 def _is_under_eager_grad(call: LossCall) -> bool:
-    return call.target.mode == "graph" and call.target.eager_grad_order > 0
+    # MindSpore's autodiff would keep the whole of what a chunked map computes in chunks.
+    return call.target.mode == "graph" and call.target.eager_grad_order > 0 and not contains_chunked_map(call.graph)
 
 
 def select_backend(call: LossCall) -> Selection:

@@ -22,10 +22,18 @@ Shapes = tuple[Shape, ...]
 # Beyond this many sets of shapes, an op forgets the least recently used one, and plans it again if it recurs.
 MAX_CACHED_SHAPE_COUNT = 256
 
-_resolvers: weakref.WeakValueDictionary[int, "Resolver"] = weakref.WeakValueDictionary()
+# The objects whose methods `trampoline.c` calls.
+_receivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _serial_numbers = count(1)
 # The last answer to each thread, which `trampoline.c` reads after the callback has returned.
 _answers = threading.local()
+
+
+def register_receiver(receiver: object) -> int:
+    """The serial number by which requests reach `receiver` while it lives."""
+    serial_number = next(_serial_numbers)
+    _receivers[serial_number] = receiver
+    return serial_number
 
 
 class Specialization(NamedTuple):
@@ -58,8 +66,7 @@ class Resolver:
         self.output_types = [*output_types, ((DYNAMIC_DIM,), "uint8"), ((DYNAMIC_DIM,) * 3, "uint8")]
         self.entries: OrderedDict[Shapes, _Entry] = OrderedDict()
         self.is_initialized = False
-        self.serial_number = next(_serial_numbers)
-        _resolvers[self.serial_number] = self
+        self.serial_number = register_receiver(self)
 
     def create_type_error(self, actual: object) -> ValueError:
         return ValueError(f"A generated kernel expects inputs of the types {self.input_types}, but got {actual}.")
@@ -111,7 +118,7 @@ class Resolver:
 
 def _answer_request(method_name: str, serial_number: int, *addresses: int) -> int:
     try:
-        words = getattr(_resolvers[serial_number], method_name)(*addresses)
+        words = getattr(_receivers[serial_number], method_name)(*addresses)
     except Exception as error:
         # An exception cannot pass through C, so the trampoline raises its text.
         _answers.text = ctypes.create_string_buffer(f"{type(error).__name__}: {error}".encode())

@@ -79,8 +79,7 @@ static int raise_deferred_exception(void *argument) {
 
 /* Only a signal handler's exception, such as KeyboardInterrupt, leaves the callback. It cannot pass through MindSpore's
  * runtime, so the request is repeated, and Python raises the exception when its main thread runs next. */
-static const int64_t *call_python(const char *request, void *extra, void *first, void *second) {
-    long long serial_number = get_serial_number(extra);
+static const int64_t *call_python(const char *request, long long serial_number, void *first, void *second) {
     int state = PyGILState_Ensure();
     void *result = NULL, **exception = NULL;
     for (int attempt = 0; !result && attempt < MAX_CALLBACK_ATTEMPTS; attempt++) {
@@ -100,7 +99,7 @@ static const int64_t *call_python(const char *request, void *extra, void *first,
 }
 
 struct vector run_lossInferShape(int *ranks, int64_t **shapes, void *extra) {
-    const int64_t *words = call_python("infer_shapes", extra, ranks, shapes);
+    const int64_t *words = call_python("infer_shapes", get_serial_number(extra), ranks, shapes);
     struct vector result = allocate_vector(*words++ * sizeof(struct vector));
     for (struct vector *shape = result.begin; shape != result.end; shape++) {
         int64_t rank = *words++;
@@ -112,7 +111,7 @@ struct vector run_lossInferShape(int *ranks, int64_t **shapes, void *extra) {
 }
 
 struct vector run_lossInferType(struct vector *type_ids, void *extra) {
-    const int64_t *words = call_python("infer_types", extra, type_ids->begin, type_ids->end);
+    const int64_t *words = call_python("infer_types", get_serial_number(extra), type_ids->begin, type_ids->end);
     struct vector result = allocate_vector(*words++ * sizeof(int));
     for (int *type_id = result.begin; type_id != result.end; type_id++) *type_id = *words++;
     return result;
@@ -120,15 +119,21 @@ struct vector run_lossInferType(struct vector *type_ids, void *extra) {
 
 /* MindSpore initializes only the ops that remain in a graph, so an unused gradient is never compiled. */
 int run_lossInit(int *ranks, int64_t **shapes, const char **dtypes, void *extra) {
-    if (get_serial_number(extra) > 0) call_python("load_programs", extra, NULL, NULL);
+    if (get_serial_number(extra) > 0) call_python("load_programs", get_serial_number(extra), NULL, NULL);
     return 0;
+}
+
+/* The run_function of a program that is written in Python. Its record holds the program's serial number next. */
+const char *run_python(void *record, void **buffers, void *stream) {
+    call_python("run_function", ((int64_t *)record)[1], buffers, stream);
+    return NULL;
 }
 
 int run_loss(int count, void **op_buffers, int *ranks, int64_t **shapes, const char **dtypes, void *stream,
              void *extra) {
     const struct handle *handle = (const struct handle *)shapes[count - 1][1];
     if (handle->generation != shapes[count - 1][2] || !handle->launch)
-        handle = (const struct handle *)call_python("find_handle", extra, ranks, shapes)[1];
+        handle = (const struct handle *)call_python("find_handle", get_serial_number(extra), ranks, shapes)[1];
     const struct launch *launch = handle->launch;
     if (!launch->record) return 0;
     void *buffers[launch->buffer_count];

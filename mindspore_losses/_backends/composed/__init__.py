@@ -1,8 +1,10 @@
 """Runs a graph as MindSpore ops that every device has. This is each loss's definition, and what exports hold."""
 
+from ..._compiler.composites import decompose_composites
 from ..._compiler.ir import Graph
 from ..interface import LossCall
 from ..target import Target
+from .chunk_loops import BodyCompiler, lower_chunked_maps
 from .lowering import copy_tensor, lower_graph
 from .range_checks import hoist_range_checks
 
@@ -20,4 +22,4 @@ class ComposedBackend:
         return hoist_range_checks(call.graph, target)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
-        return lower_graph(graph, target)
+        return lower_graph(lower_chunked_maps(graph, target, BodyCompiler(decompose_composites, self.lower)), target)

@@ -81,11 +81,11 @@ class _Lease:
         self._pool.release_block(self._block)
 
 
-_pool = BlockPool(tuning.MAX_IDLE_POOL_BYTES, tuning.MAX_IDLE_BLOCK_COUNT)
+OUTPUT_POOL = BlockPool(tuning.MAX_IDLE_POOL_BYTES, tuning.MAX_IDLE_BLOCK_COUNT)
 
 
 def allocate_array(
-    shape: tuple[int, ...], dtype: np.dtype[Any], byte_count: int, pool: BlockPool = _pool
+    shape: tuple[int, ...], dtype: np.dtype[Any], byte_count: int, pool: BlockPool = OUTPUT_POOL
 ) -> tuple[NDArray[Any], int]:
     """An uninitialized array of `byte_count` bytes, and its address."""
     if byte_count < tuning.MIN_POOLED_BYTES:

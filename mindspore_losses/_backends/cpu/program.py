@@ -17,7 +17,7 @@ from ..._compiler.ops import decompose_nodes
 from ..._compiler.scheduler import SCHEDULED_OPS, SchedulerOptions, create_schedule
 from ..llvm.compilation import get_host_machine
 from . import abi, machine_code, threads, tuning
-from .allocator import allocate_array
+from .allocator import OUTPUT_POOL, BlockPool, allocate_array
 from .codegen.runtime import OUT_OF_MEMORY_TEXT
 from .planning import create_plan
 from .tiling import can_tile
@@ -69,7 +69,7 @@ class CpuProgram:
         return ctypes.cast(ctypes.c_char_p(self._get_record()), ctypes.c_void_p).value or 0
 
     @cached_property
-    def run(self) -> Callable[[Sequence[int]], list[NDArray[Any]]]:
+    def run(self) -> Callable[..., list[NDArray[Any]]]:
         """Takes the addresses of the contiguous inputs, and returns the outputs. It releases the GIL."""
         record, run_record = self._get_record(), _RUN_TYPE(machine_code.load_function(None))
         layouts = [_get_array_layout(node) for node in self.graph.outputs]
@@ -78,10 +78,10 @@ class CpuProgram:
             layouts.append(((self.workspace_bytes,), _BYTE_DTYPE, self.workspace_bytes))
         pack_addresses = struct.Struct(f"{len(self.graph.inputs) + len(layouts)}Q").pack
 
-        def run(input_addresses: Sequence[int]) -> list[NDArray[Any]]:
+        def run(input_addresses: Sequence[int], pool: BlockPool = OUTPUT_POOL) -> list[NDArray[Any]]:
             arrays, addresses = [], list(input_addresses)
             for layout in layouts:
-                array, address = allocate_array(*layout)
+                array, address = allocate_array(*layout, pool)
                 arrays.append(array)
                 addresses.append(address)
             error = run_record(record, pack_addresses(*addresses), None)

@@ -3,8 +3,12 @@
 A lowering gives a first-order graph. Higher derivatives, `vmap` and exports use the composed definition.
 """
 
+from functools import partial
+
+from ..._compiler.chunked_map import trace_row_functions
 from ..._compiler.ir import Graph, sort_topologically
 from ..composed import hoist_range_checks, lower_graph
+from ..composed.chunk_loops import BodyCompiler, lower_chunked_maps
 from ..interface import LossCall
 from ..target import Target
 from .composites import lower_composites
@@ -17,7 +21,9 @@ class NativeBackend:
 
     def get_fallback_reason(self, call: LossCall, target: Target) -> str | None:
         reasons: list[str | None] = []
-        nodes = sort_topologically(lower_composites(call.composite_graph.outputs, target, reasons))
+        lower = partial(lower_composites, target=target, reasons=reasons)
+        outputs = lower(call.composite_graph.outputs)
+        nodes = sort_topologically([*outputs, *trace_row_functions(outputs, lower)])
         if None in reasons or any(select_op_kernel(node, target) is not node for node in nodes):
             return None
         return reasons[0] if reasons else "no kernel of the device makes this loss cheaper"
@@ -26,4 +32,5 @@ class NativeBackend:
         return hoist_range_checks(Graph(call.inputs, lower_composites(call.composite_graph.outputs, target)), target)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
+        graph = lower_chunked_maps(graph, target, BodyCompiler(partial(lower_composites, target=target), self.lower))
         return lower_graph(select_op_kernels(graph, target), target)
