@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._compat.amp import exclude_from_amp_rewrite
 from .._definitions.spec import LossSpec
 from .._integration.codegen import define_function
 from .._integration.dispatch import apply_options
@@ -44,6 +45,8 @@ def implement_function(
         documented = expand_docstring(declaration) if loss_class is None else derive_docstring(loss_class)(declaration)
         result = copy_metadata(documented, function)
         positional_count = sum(x.kind is not x.KEYWORD_ONLY for x in parameters.values())
-        return result if positional_count == len(parameters) else wrap_with_parameter_count(result, positional_count)
+        if positional_count < len(parameters):
+            result = wrap_with_parameter_count(result, positional_count)
+        return exclude_from_amp_rewrite(result)
 
     return implement

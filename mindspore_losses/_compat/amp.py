@@ -9,9 +9,12 @@ from mindspore import Tensor, ops
 
 from .probe import find_private_name
 
-_Class = TypeVar("_Class", bound=type)
+_Callee = TypeVar("_Callee")
 
-_rewrite_exclusions = find_private_name("mindspore.rewrite.common.namespace", "_subtree_black_list", [])
+_excluded_functions = find_private_name(
+    "mindspore.rewrite.parsers.assign_parser", "AssignParser._function_parse_black_list", []
+)
+_excluded_classes = find_private_name("mindspore.rewrite.common.namespace", "_subtree_black_list", [])
 _set_autocast = find_private_name("mindspore.nn.cell", "_pynative_executor.set_mixed_precision_type")
 _NO_AUTOCAST = find_private_name("mindspore.nn.cell", "MixedPrecisionType.NOTSET")
 _get_strategy = find_private_name("mindspore._c_expression.amp", "get_curr_amp_strategy", bool)
@@ -19,10 +22,10 @@ _AmpDecorator = find_private_name("mindspore.train.amp", "AmpDecorator")
 _AUTO_LEVEL = find_private_name("mindspore.train.amp", "AmpLevel.AmpAuto")
 
 
-def exclude_from_amp_rewrite(cell_class: _Class) -> _Class:
-    """amp's level O1 copies and edits the source of every Cell that is not excluded."""
-    _rewrite_exclusions.append(cell_class)
-    return cell_class
+def exclude_from_amp_rewrite(callee: _Callee) -> _Callee:
+    """amp's level O1 copies and edits the source of every Cell class and function that is not excluded."""
+    (_excluded_classes if isinstance(callee, type) else _excluded_functions).append(callee)
+    return callee
 
 
 def has_amp_strategy() -> bool:
