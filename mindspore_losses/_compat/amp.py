@@ -18,6 +18,7 @@ _excluded_classes = find_private_name("mindspore.rewrite.common.namespace", "_su
 _set_autocast = find_private_name("mindspore.nn.cell", "_pynative_executor.set_mixed_precision_type")
 _NO_AUTOCAST = find_private_name("mindspore.nn.cell", "MixedPrecisionType.NOTSET")
 _get_strategy = find_private_name("mindspore._c_expression.amp", "get_curr_amp_strategy", bool)
+_create_strategy = find_private_name("mindspore._c_expression.amp", "create_amp_strategy")
 _AmpDecorator = find_private_name("mindspore.train.amp", "AmpDecorator")
 _AUTO_LEVEL = find_private_name("mindspore.train.amp", "AmpLevel.AmpAuto")
 
@@ -31,6 +32,12 @@ def exclude_from_amp_rewrite(callee: _Callee) -> _Callee:
 def has_amp_strategy() -> bool:
     """Whether amp's level 'auto' applies to eager ops."""
     return bool(_get_strategy())
+
+
+def exclude_from_amp_strategy(function: Any) -> None:
+    """Stop amp's level 'auto' from casting the ops of `function` in a graph."""
+    if None not in (_create_strategy, _AUTO_LEVEL):
+        function.amp_strategy = _create_strategy(_AUTO_LEVEL, mindspore.float16, [], [])
 
 
 class Exp(ops.Exp):

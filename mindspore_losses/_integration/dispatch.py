@@ -103,7 +103,11 @@ def _compile_for_graph(
     else:
         values = create_binder(call, selection.backend).bind_loss()
     _emit_warnings(_find_warnings(call))
-    return generate_function([OWNER, *call.arguments], values if len(values) > 1 else values[0])
+    function = generate_function([OWNER, *call.arguments], values if len(values) > 1 else values[0])
+    # amp would run filters in 16 bits, and float64 logarithms in float32. A definition that reads the flag expects it.
+    if call.target.has_amp_strategy and "has_amp_strategy" not in call.spec.target_attributes:
+        amp.exclude_from_amp_strategy(function)
+    return function
 
 
 @lru_cache(maxsize=256)

@@ -16,6 +16,7 @@ from .._backends.composed import copy_tensor
 from .._backends.dtypes import NAMES_BY_DTYPE
 from .._backends.generated import is_single_program
 from .._backends.interface import OWNER, LossCall
+from .._compat.amp import suspend_autocast
 from .._compat.autograd import EagerFunction, is_grad_enabled, requires_grad
 from .._compat.context import find_unrequested_arguments, inspect_call_stack
 from .._compat.tensors import create_payload_array
@@ -106,6 +107,9 @@ class _EagerPlan:
             gradients = self._plan.define_gradients(grad_outputs)
         outputs = {position: x for position in positions if (x := gradients[position]) is not None}
         function = _compile_graph(self._call, [*grad_outputs, *self._plan.residuals], [*outputs.values()], self._lower)
+        if self._call.target.autocast_dtype or self._call.target.has_amp_strategy:
+            # A Cell that takes the gradient may be under mixed precision itself.
+            function = suspend_autocast()(function)
         return lambda *arguments: dict.fromkeys(positions) | dict(zip(outputs, function(*arguments), strict=True))
 
     def compute_gradients(self, positions: tuple[int, ...], state: "_BackwardState") -> None:

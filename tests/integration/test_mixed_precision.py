@@ -3,10 +3,11 @@
 import mindspore as ms
 import numpy as np
 import pytest
-from helpers import FunctionCell, assert_close, make_normal, make_tensor
+from helpers import FunctionCell, assert_close, make_normal, make_tensor, skip_unsupported_dtype
 from mindspore import amp, nn
 
 from mindspore_losses import CrossEntropyLoss, L1Loss, MSELoss
+from mindspore_losses._testing import SampleInput, create_default_case
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
@@ -80,3 +81,27 @@ def test_amp_auto_returns_float32_cross_entropy(backend):
     logits, labels = make_tensor(np.zeros((32768, 16)), "float16"), make_tensor(np.zeros(32768), "int32")
     network = amp.auto_mixed_precision(SummedCrossEntropy(), "auto")
     assert_close(network(logits, labels), 32768 * np.log(16), dtype="float32")
+
+
+class GradientStep(nn.Cell):
+    def __init__(self, loss):
+        super().__init__()
+        self.loss = loss
+
+    def compute_loss(self, logits, labels):
+        return self.loss(logits, labels)
+
+    def construct(self, logits, labels):
+        return ms.value_and_grad(self.compute_loss)(logits, labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss_dtype", "tolerance"), [("ssim", "float32", 1e-5), ("log_cosh", "float64", 1e-12)]
+)
+def test_amp_auto_casts_no_op_inside_a_loss_or_its_gradient(name, loss_dtype, tolerance, all_modes_and_backends):
+    skip_unsupported_dtype(loss_dtype)
+    sample = SampleInput(create_default_case(name, dtype=loss_dtype))
+    value, gradient = amp.auto_mixed_precision(GradientStep(sample.create_loss()), "auto")(*sample.create_tensors())
+    expected_value, (expected_gradient, _) = sample.compute_expected()
+    assert_close(value, expected_value, rtol=tolerance)
+    assert_close(gradient, expected_gradient, rtol=0, atol=tolerance * np.abs(expected_gradient).max())

@@ -63,7 +63,9 @@ def _define_while_loop(
     """
     inputs = [f"input_{index}" for index in range(input_count)]
     rows, shared = inputs[: len(paddings)], inputs[len(paddings) :]
-    outputs, totals = ([f"{name}_{i}" for i in range(n)] for name, n in zip(("output", "total"), output_counts, strict=True))
+    outputs, totals = (
+        [f"{name}_{i}" for i in range(n)] for name, n in zip(("output", "total"), output_counts, strict=True)
+    )
     results = "".join(f"{name}, " for name in (*(f"{x}_chunk" for x in outputs), *totals))
 
     def format_arguments(indices: str, *others: str) -> str:

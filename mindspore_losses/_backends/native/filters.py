@@ -57,8 +57,7 @@ def _convolve(node: Node) -> Node:
 
 
 def _select_filter_kernel(x: Node, axis: int, target: Target) -> Callable[[Node], Node] | None:
-    # amp would run either kernel in 16 bits.
-    if (target.has_amp_strategy and target.mode == "graph") or not is_static(x.shape):
+    if not is_static(x.shape):
         return None
     if supports_kernels("MatMulExt", x, target):
         return _multiply_band if x.shape[axis] <= _MAX_BAND_SIZE else None

@@ -77,9 +77,7 @@ FUNCTION_BODIES = {
     ),
     # Each constructs or returns an object that holds a shared pointer.
     r"^ge::(AscendString|TensorDesc|Shape|Tensor|TensorType|Promote|Graph|GraphBuffer)::\1\("
-    r"|^ge::.*::Get\w+(Desc|Shape)\(": (
-        "(char *self) { return (long)memset(self, 0, 16); }"
-    ),
+    r"|^ge::.*::Get\w+(Desc|Shape)\(": ("(char *self) { return (long)memset(self, 0, 16); }"),
     r"IsExistOp": "() { return 1; }",
     r"StatusFactory": "() { long *map = calloc(8, 8); map[3] = map[4] = (long)&map[1]; return (long)map; }",
     r"": "() { return 0; }",
