@@ -16,7 +16,7 @@ class BCELoss(Loss):
 
         ℓ = −weight · (y · log p + (1 − y) · log(1 − p)),  where each log is at least −100
 
-    The gradient for p is (p − y) / max(p · (1 − p), 1e-12). A probability outside [0, 1] gives NaN.
+    The gradient for p is (p − y) / max(p · (1 − p), 1e-12).
 
     Args:
         weight: Optional weights that broadcast to S. 'mean' divides by the number of kept elements, not by their sum.
@@ -24,7 +24,7 @@ class BCELoss(Loss):
         {common_options}
 
     Inputs:
-        logits: The probabilities p, of any shape S.
+        logits: The probabilities p, of any shape S. A value outside [0, 1] is rejected.
         labels: The targets y, of shape S.
         mask: An optional tensor that broadcasts to S. Elements where it is 0 have no effect.
 
@@ -62,13 +62,14 @@ class KLDivLoss(Loss):
         ℓ = y · (log y − logits),  and 0 where y is 0
 
     Args:
-        reduction: 'mean', 'batchmean', 'sum' or 'none'. 'batchmean' divides the sum by the number of kept samples.
+        reduction: 'mean', 'batchmean', 'sum' or 'none'. 'batchmean' divides the sum by the number of kept samples,
+            which lie along the first axis.
         log_target: Whether `labels` holds log y instead of y.
         {common_options}
 
     Inputs:
         logits: Log-probabilities of any shape S.
-        labels: The probabilities y, of shape S.
+        labels: The probabilities y, of shape S. A value that is negative by more than rounding is rejected.
         mask: An optional tensor that broadcasts to S. Elements where it is 0 have no effect.
 
     {elementwise_result}

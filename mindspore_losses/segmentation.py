@@ -22,13 +22,13 @@ class SoftDiceLoss(Loss):
         smooth: A constant from 0. A class that is neither predicted nor present has the loss 0.
         squared: Whether the denominator sums p² and t².
         per_sample: If false, the sums also run over the batch, and with `across_ranks` over all ranks.
-        ignore_index: An integer label whose pixels are left out.
+        ignore_index: A label, in any dtype, whose pixels are left out. If it is a class, that class is left out too.
         {common_options}
 
     Inputs:
         logits: Shape (N, C, d1, …).
-        labels: Integer class indices of shape (N, d1, …), or targets in the shape of `logits`. With C = 1, both
-            shapes hold the target itself.
+        labels: Integer class indices of shape (N, d1, …), or targets in [0, 1] in the shape of `logits`. With
+            C = 1, both shapes hold the target itself.
         mask: An optional tensor that broadcasts to (N, d1, …), or to `logits` if it has that rank. Elements where it
             is 0 have no effect.
 
@@ -37,7 +37,7 @@ class SoftDiceLoss(Loss):
 
     Raises:
         TypeError: An input is not a Tensor or has an unsupported dtype, or an option has the wrong type.
-        ValueError: The shapes do not match, an option or a class index is out of range, or 'softmax' has one class.
+        ValueError: The shapes do not match, an option or an input is out of range, or 'softmax' has one class.
 
     Example:
         >>> loss = SoftDiceLoss(ignore_index=255)(ops.zeros((1, 2, 3)), Tensor([[0, 1, 255]]))
