@@ -9,16 +9,20 @@ from typing import Any
 import mindspore
 from mindspore import nn, ops
 
-from . import classification, functional, mint, probability, regression
+from . import functional, mint
 from .base import Loss
 
 
-def _get_public_objects(*modules: ModuleType) -> list[Any]:
-    return [getattr(module, name) for module in modules for name in module.__all__ if callable(getattr(module, name))]
+def _get_public_objects(module: ModuleType) -> list[Any]:
+    return [getattr(module, name) for name in module.__all__ if callable(getattr(module, name))]
 
 
-_CLASSES = [x for x in _get_public_objects(regression, classification, probability) if isinstance(x, type)]
-_REPLACED_NAMES = {name for loss in _CLASSES if issubclass(loss, Loss) for name in loss._spec.replaces}
+def _find_subclasses(base: type[Loss]) -> set[type[Loss]]:
+    return {x for subclass in base.__subclasses__() for x in (subclass, *_find_subclasses(subclass))}
+
+
+_CLASSES = sorted(_find_subclasses(Loss).difference(_get_public_objects(mint.nn)), key=lambda loss: loss.__name__)
+_REPLACED_NAMES = {name for loss in _CLASSES if hasattr(loss, "_spec") for name in loss._spec.replaces}
 # The losses that have a counterpart of the same name and definition, by the module that documents the counterpart.
 _REPLACEMENTS: dict[ModuleType, list[Any]] = {
     nn: [loss for loss in _CLASSES if f"nn.{loss.__name__}" in _REPLACED_NAMES],
@@ -26,18 +30,6 @@ _REPLACEMENTS: dict[ModuleType, list[Any]] = {
     mindspore.mint.nn: _get_public_objects(mint.nn),
     mindspore.mint.nn.functional: _get_public_objects(mint.nn.functional),
 }
-# The modules that define or re-export them.
-_ALIAS_MODULES = (
-    "mindspore.nn",
-    "mindspore.nn.loss",
-    "mindspore.nn.loss.loss",
-    "mindspore.ops",
-    "mindspore.ops.functional",
-    "mindspore.ops.function",
-    "mindspore.ops.function.nn_func",
-    "mindspore.mint.nn",
-    "mindspore.mint.nn.functional",
-)
 
 # The value of each (module, attribute). None means that the attribute does not exist.
 _Bindings = dict[tuple[ModuleType, str], Any]
@@ -84,7 +76,7 @@ def _find_patched_bindings() -> _Bindings:
     for module, losses in _REPLACEMENTS.items():
         # MindSpore has announced the removal of some classes; scripts that use them keep working.
         bindings.update({(module, loss.__name__): loss for loss in losses if not hasattr(module, loss.__name__)})
-    for module in filter(None, map(sys.modules.get, _ALIAS_MODULES)):
+    for module in [x for name, x in sys.modules.items() if name.startswith("mindspore.") and x is not None]:
         for name, value in vars(module).items():
             if id(value) not in _REPLACEMENT_BY_ID:
                 continue

@@ -147,8 +147,8 @@ def _derive_blocks(source: type, form: Any) -> Iterator[str]:
 
     def translate_prose(text: str) -> str:
         sentences = re.split(r"(?<=\.)(?=\s+[A-Z`'])", text)
-        kept = [x for x in sentences[1:] if missing_names.isdisjoint(re.findall(r"`(\w+)", x))]
-        return rename_inputs("".join([sentences[0], *kept]), r"(?<=`)\w+(?=`)")
+        kept_sentences = [x for x in sentences[1:] if missing_names.isdisjoint(re.findall(r"`(\w+)", x))]
+        return rename_inputs("".join([sentences[0], *kept_sentences]), r"(?<=`)\w+(?=`)")
 
     entries = {}
     own_blocks = inspect.cleandoc(_expand_passages(form.__doc__ or "")).split("\n\n")[1:]
@@ -174,8 +174,8 @@ def derive_docstring(source: type) -> Callable[[_Documented], _Documented]:
     and each further sentence that names one in backticks. The form's own `Args` describe the parameters that it adds.
     """
 
-    def describe(form: _Documented) -> _Documented:
+    def set_docstring(form: _Documented) -> _Documented:
         form.__doc__ = "\n\n".join(_derive_blocks(source, form))
         return form
 
-    return describe
+    return set_docstring

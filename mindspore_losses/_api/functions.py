@@ -26,7 +26,7 @@ def implement_function(
     loss_spec = spec if loss_class is None else spec or loss_class._spec
     assert loss_spec is not None
 
-    def implement(declaration: _Function) -> _Function:
+    def implement_declaration(declaration: _Function) -> _Function:
         parameters = inspect.signature(declaration).parameters
         required_count = loss_spec.required_input_count
         input_names = (*list(parameters)[:required_count], *loss_spec.inputs[required_count:])
@@ -49,4 +49,4 @@ def implement_function(
             result = wrap_with_parameter_count(result, positional_count)
         return exclude_from_amp_rewrite(result)
 
-    return implement
+    return implement_declaration

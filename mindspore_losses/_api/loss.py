@@ -134,9 +134,9 @@ class Loss(nn.LossBase):
         # MindSpore cannot pickle ops, so the default ones are left out and created again.
         base, state = super().__getstate__()
         defaults = [name for name, op in state.get("_default_attributes", {}).items() if state.get(name) is op]
-        kept = {name: x for name, x in state.items() if name not in (*defaults, "_default_attributes")}
-        kept["_primitives"] = {name: op for name, op in state["_primitives"].items() if name not in defaults}
-        return base, kept
+        pickled_state = {name: x for name, x in state.items() if name not in (*defaults, "_default_attributes")}
+        pickled_state["_primitives"] = {name: op for name, op in state["_primitives"].items() if name not in defaults}
+        return base, pickled_state
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         super().__setstate__(state)

@@ -29,11 +29,11 @@ def copy_metadata(source: _Function, target: Callable[..., Any]) -> _Function:
 def _define_wrapper(function: _Function, parameter_count: int, body: list[str]) -> _Function:
     """`{arguments}` in `body` stands for the arguments of the call, without `self`."""
     parameters = list(inspect.signature(function).parameters.values())
-    named = parameters[: max(int(parameters[0].name == "self"), parameter_count - 2)]
+    named_parameters = parameters[: max(int(parameters[0].name == "self"), parameter_count - 2)]
     variadic = ["*args", "**kwargs"]
-    arguments = ", ".join([*(x.name for x in named if x.name != "self"), *variadic])
+    arguments = ", ".join([*(x.name for x in named_parameters if x.name != "self"), *variadic])
     statements = [statement.format(arguments=arguments) for statement in body]
-    source = [format_parameters(named), *variadic] if named else variadic
+    source = [format_parameters(named_parameters), *variadic] if named_parameters else variadic
     return copy_metadata(function, define_function(source, statements, {"function": function}))
 
 

@@ -37,16 +37,16 @@ def compute_relative_error(actual: Array, expected: Array | TermSum) -> float:
         return np.inf
     magnitude_factor = min(1.0, TOLERANCES["float32"] / TOLERANCES[dtype])
     with np.errstate(all="ignore"):
-        widened = actual.astype(np.float64)
-        difference = np.abs(widened - expected.value)
-        rounded = np.asarray(expected.value).astype(actual.dtype).astype(np.float64)
-        is_equal = (widened == rounded) | (np.isnan(widened) & np.isnan(rounded))
+        actual_float64 = actual.astype(np.float64)
+        difference = np.abs(actual_float64 - expected.value)
+        rounded_expected = np.asarray(expected.value).astype(actual.dtype).astype(np.float64)
+        is_equal = (actual_float64 == rounded_expected) | (np.isnan(actual_float64) & np.isnan(rounded_expected))
         is_equal |= difference <= _UNDERFLOW_LIMITS[dtype]
         # An infinite magnitude would accept any finite value.
         allowance = np.where(np.isfinite(expected.magnitude), magnitude_factor * expected.magnitude, 0)
         errors = np.where(is_equal, 0, difference / np.maximum(np.abs(expected.value), allowance))
-    largest = float(errors.max(initial=0))
-    return np.inf if np.isnan(largest) else largest
+    max_error = float(errors.max(initial=0))
+    return np.inf if np.isnan(max_error) else max_error
 
 
 def _compare_tensor(result: Tensor, expected: Array | TermSum, dtype: str, tolerance: float | None = None) -> Error:

@@ -26,16 +26,16 @@ class DeviceBuffer:
         with device.use_context():
             device.call("cuMemAlloc_v2", byref(self._allocation), c_size_t(max(1, byte_offset + array.nbytes)))
             self.address = (self._allocation.value or 0) + byte_offset
-            self._copy(self.address, source.ctypes.data)
+            self._copy_bytes(self.address, source.ctypes.data)
 
-    def _copy(self, destination: int, source: int) -> None:
+    def _copy_bytes(self, destination: int, source: int) -> None:
         self._device.call("cuMemcpy", c_void_p(destination), c_void_p(source), c_size_t(self.byte_count))
 
     def read_bytes(self) -> NDArray[np.uint8]:
         result = np.empty(self.byte_count, np.uint8)
         with self._device.use_context():
             self._device.call("cuCtxSynchronize")
-            self._copy(result.ctypes.data, self.address)
+            self._copy_bytes(result.ctypes.data, self.address)
         return result
 
     def free_memory(self) -> None:

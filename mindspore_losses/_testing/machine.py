@@ -28,8 +28,8 @@ def describe_hardware() -> dict[str, str]:
 
 def get_versions() -> dict[str, str]:
     # Of several installs of a package, Python imports the first.
-    installed = {name: match.version for name in _PACKAGES for match in islice(distributions(name=name), 1)}
-    return {"python": platform.python_version(), **installed}
+    package_versions = {name: match.version for name in _PACKAGES for match in islice(distributions(name=name), 1)}
+    return {"python": platform.python_version(), **package_versions}
 
 
 def describe_machine() -> dict[str, str]:

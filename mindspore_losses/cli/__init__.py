@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from .bench import bench
-from .check import check
-from .run import run
+from .bench import run_benchmarks
+from .check import run_checks
+from .run import run_program
 
 app = typer.Typer(
     help="Benchmark the losses, check them on a device, or run a script with them.",
@@ -14,16 +14,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (bench, check, run):
-    app.command()(command)
+for name, command in {"bench": run_benchmarks, "check": run_checks, "run": run_program}.items():
+    app.command(name)(command)
 
 
 def main() -> None:
     # `run` bypasses the option parser, which would consume some of the program's arguments and exceptions.
     match sys.argv[1:]:
         case ["run", "-m", module, *arguments]:
-            run(module, arguments, is_module=True)
+            run_program(module, arguments, is_module=True)
         case ["run", script, *arguments] if not script.startswith("-"):
-            run(script, arguments)
+            run_program(script, arguments)
         case _:
             app(prog_name="mindspore-losses")

@@ -48,19 +48,19 @@ def _get_default_shapes(loss: str) -> list[tuple[int, ...]]:
 
 def _select_supported_cases(cases: list[Case]) -> list[Case]:
     reasons = list(dict.fromkeys(filter(None, map(get_unsupported_reason, cases))))
-    supported = [case for case in cases if not get_unsupported_reason(case)]
-    if not supported:
+    supported_cases = [case for case in cases if not get_unsupported_reason(case)]
+    if not supported_cases:
         report.exit_with_error(f"{reasons[0]}.")
-    largest = max(supported, key=lambda case: case.element_count)
-    required_bytes, available_bytes = largest.element_count * _BYTES_PER_ELEMENT, psutil.virtual_memory().available
+    largest_case = max(supported_cases, key=lambda case: case.element_count)
+    required_bytes, available_bytes = largest_case.element_count * _BYTES_PER_ELEMENT, psutil.virtual_memory().available
     if required_bytes > available_bytes:
         report.exit_with_error(
-            f"The shape {largest.shape} needs about {required_bytes // 10**9:,} GB of memory,"
+            f"The shape {largest_case.shape} needs about {required_bytes // 10**9:,} GB of memory,"
             f" but {available_bytes / 1e9:.0f} GB are available."
         )
     for reason in reasons:
         report.print_line(f"Skipped: {reason}.")
-    return supported
+    return supported_cases
 
 
 def _format_timing(timing: Timing) -> str:
@@ -92,10 +92,12 @@ def _print_results(results: list[Comparison]) -> None:
     columns = [*labels, "back end", "baseline µs", "package µs", "speed-up", "GB/s", "peak MB", "error"]
     rows = [_format_row(result) for result in results]
     # Labels that every row shares are printed once, which keeps the table narrow.
-    shared = [index for index in range(len(labels)) if len({row[index] for row in rows}) == 1]
-    report.print_line(", ".join(f"{labels[index]} {rows[0][index]}" for index in shared))
-    header, *body = ([cell for index, cell in enumerate(row) if index not in shared] for row in [columns, *rows])
-    report.print_table(header, body, len(labels) - len(shared) + 1)
+    shared_columns = [index for index in range(len(labels)) if len({row[index] for row in rows}) == 1]
+    report.print_line(", ".join(f"{labels[index]} {rows[0][index]}" for index in shared_columns))
+    header, *body = (
+        [cell for index, cell in enumerate(row) if index not in shared_columns] for row in [columns, *rows]
+    )
+    report.print_table(header, body, len(labels) - len(shared_columns) + 1)
     report.print_line("Times: median (95th percentile). Peak MB: package / baseline, on the device, beyond the inputs.")
     report.print_declined_backends((result.workload.mode, result.declined) for result in results)
 
@@ -110,7 +112,7 @@ def _create_shape_option(help_text: str) -> Any:
     return typer.Option(metavar="SIZES", help=help_text)
 
 
-def bench(
+def run_benchmarks(
     loss: options.Losses = None,
     shape: Annotated[list[str] | None, _create_shape_option("Repeatable: the logits' shape, such as 256,784.")] = None,
     dtype: options.Dtypes = None,

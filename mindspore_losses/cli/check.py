@@ -72,7 +72,7 @@ def _format_cell(results: list[dict[str, Any]]) -> str:
     return f"ok {max(error for result in results for error in result['errors'].values()):.0e} {backends}"
 
 
-def check(
+def run_checks(
     device: options.Device = "CPU",
     loss: options.Losses = None,
     dtype: options.Dtypes = None,

@@ -42,6 +42,6 @@ def get_loss_names(options: list[Any] | None, default: Iterable[str]) -> list[st
 def select_device(device: str, dtypes: list[str]) -> None:
     if not devices.is_available(device):
         exit_with_error(f"MindSpore cannot compute on {device} on this machine.")
-    if unsupported := [dtype for dtype in dtypes if dtype not in devices.get_float_dtypes(device)]:
-        exit_with_error(f"{unsupported[0]} is not supported on {device}.")
+    if unsupported_dtypes := [dtype for dtype in dtypes if dtype not in devices.get_float_dtypes(device)]:
+        exit_with_error(f"{unsupported_dtypes[0]} is not supported on {device}.")
     devices.select_device(device)

@@ -58,7 +58,7 @@ def _load_module(name: str) -> tuple[CodeType, dict[str, Any]]:
     }
 
 
-def run(
+def run_program(
     program: Annotated[str, typer.Argument(help="The path of a script, or with -m the name of a module.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="The program's own arguments.")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
