@@ -77,7 +77,7 @@ def list_limit_fields(info):
     """The `Case` fields that take a loss past each limit of the constraints table that can concern it."""
     limits = {}
     if info.class_axis is not None and 2 in info.ranks:
-        limits["rows"] = {"shape": (200_001, 2)}
+        limits["rows"] = {"shape": (200_001, 2), "class_count": 2}
     if 9 in info.ranks:
         limits["rank"] = {"shape": (2, 3, 1, 1, 1, 1, 1, 2, 2)}
     if 2 not in info.ranks and 4 in info.ranks:

@@ -72,7 +72,7 @@ class Simulation:
         command = [sys.executable, Path(__file__).with_name(script), *arguments]
         environment = get_environment(self._home, chip, mode, output_directory) | variables
         result = subprocess.run(
-            command, env=environment, cwd=output_directory, capture_output=True, text=True, timeout=900, check=False
+            command, env=environment, cwd=output_directory, capture_output=True, text=True, timeout=1800, check=False
         )
         records = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
         return records, f"exit status {result.returncode}: {result.stderr[-1500:]}"

@@ -1,5 +1,6 @@
 """Usage: ascend_worker.py CHIP O0|O1|GE|eager NAME... Prints a JSON record when it is ready, and one for each name."""
 
+import gc
 import json
 import os
 import sys
@@ -32,6 +33,8 @@ def main(chip, mode, *names):
         ms.set_context(jit_config={"jit_level": "O2" if mode == "GE" else mode})
     print("\n{}", flush=True)
     for name in names:
+        # MindSpore collects garbage in each compilation, which would take a third of the time.
+        gc.freeze()
         print("\n" + json.dumps({"name": name, **measure_call(name, mode)}), flush=True)
     # The stubs' threads never return.
     os._exit(0)
