@@ -22,7 +22,9 @@ NATIVE_CPU_LOSSES = {
     "softmax_focal",
     "soft_dice",
     "ssim",
+    "token_log_probs",
     "linear_cross_entropy",
+    "linear_token_log_probs",
 }
 FAST_TIER_LOSSES = ("huber", "cross_entropy")
 

@@ -50,6 +50,7 @@ def make_indices(*values: Any) -> Array:
 
 _MEAN, _SUM, _NONE = ({"reduction": reduction} for reduction in ("mean", "sum", "none"))
 _EXTREME_ERRORS = ([1e-4, 1000, -1e30, INF], 0)
+_LOWEST = float(np.finfo(np.float32).min)
 _SMOOTHED_NORM = math.hypot(1e-4, 1e-3)
 _LONG_FLOAT16 = (make_full((70000,), 20, "float16"), make_full((70000,), 0, "float16"))
 
@@ -147,6 +148,16 @@ _CLASSIFICATION_CASES = [
         )
         for smoothing in (0.0, 0.1)
     ),
+    EdgeCase("cross_entropy", "infinite logit at the label", ([[INF, 0]], make_indices(0)), NAN),
+    EdgeCase("cross_entropy", "lowest logits", ([[_LOWEST] * 2], make_indices(0)), LOG2, [[-0.5, 0.5]]),
+    EdgeCase("cross_entropy", "one possible class", ([[3, -INF]], make_indices(0)), 0, 0),
+    EdgeCase("token_log_probs", "-inf logit", (_IMPOSSIBLE_CLASS, make_indices(0)), 1.5 * LOG2, [[-0.5, 0.5, 0]]),
+    *(
+        EdgeCase("distillation", f"-inf logits, beta {beta}", (_IMPOSSIBLE_CLASS,) * 2, 0, 0, options={"beta": beta})
+        for beta in (0.0, 1.0)
+    ),
+    EdgeCase("distillation", "disjoint classes", ([[0, -INF]], [[-INF, 0]]), LOG2, 0, options={"beta": 0.5}),
+    EdgeCase("distillation", "impossible class", ([[0, -INF]], [[0, 0]]), INF, [[0.5, -0.5]]),
     EdgeCase("cross_entropy", "NaN logit", ([[1, NAN, 2]], make_indices(0)), NAN, NAN),
     EdgeCase("cross_entropy", "integer logits", (make_indices([3, 3]), make_indices(0)), LOG2),
     EdgeCase("cross_entropy", "labels with a class axis", (_LOG_PROBS, _COLUMN_LABELS), 0.81326169),

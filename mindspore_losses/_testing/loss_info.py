@@ -80,6 +80,8 @@ class LossInfo:
     error_inputs: Sequence[ErrorInput] = ()
 
     # Capabilities.
+    # If false, `function` has several results, and `loss_class` is a Cell of the catalog that sums them.
+    has_public_class: bool = True
     # Empty for a loss without a `reduction` parameter, whose cases say "mean".
     reductions: tuple[str, ...] = ("mean", "sum", "none")
     ranks: range = range(10)

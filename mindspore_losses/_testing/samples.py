@@ -147,7 +147,7 @@ class SampleInput:
         return convert_options(options)
 
     def create_loss(self, interface: str = "class") -> nn.Cell:
-        if interface == "function":
+        if interface == "function" and self.info.has_public_class:
             return _FunctionForm(self.info.function, len(self.inputs), self.info.optional_inputs, self.create_options())
         return self.info.loss_class(**self.create_options())
 

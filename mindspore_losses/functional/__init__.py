@@ -1,10 +1,12 @@
 """The losses as functions. Those that `mindspore.ops` has keep its parameters and defaults."""
 
-from . import classification, focal, image, linear, probability, regression, segmentation
+from . import classification, distillation, focal, image, linear, log_probs, probability, regression, segmentation
 from .classification import *  # noqa: F403
+from .distillation import *  # noqa: F403
 from .focal import *  # noqa: F403
 from .image import *  # noqa: F403
 from .linear import *  # noqa: F403
+from .log_probs import *  # noqa: F403
 from .probability import *  # noqa: F403
 from .regression import *  # noqa: F403
 from .segmentation import *  # noqa: F403
@@ -17,3 +19,5 @@ __all__ += focal.__all__
 __all__ += segmentation.__all__
 __all__ += image.__all__
 __all__ += linear.__all__
+__all__ += log_probs.__all__
+__all__ += distillation.__all__

@@ -282,5 +282,5 @@ print(loss(mindspore.Tensor([[0.0, 0.0]]), mindspore.Tensor([1])))
 
 def test_every_public_loss_has_a_loss_info():
     public = {getattr(losses, name) for name in losses.__all__ if name.endswith(("Loss", "Logits"))}
-    assert public - {losses.RegressionLoss} == {info.loss_class for info in LOSSES.values()}
+    assert public - {losses.RegressionLoss} == {info.loss_class for info in LOSSES.values() if info.has_public_class}
     assert set(functional.__all__) == {info.function.__name__ for info in LOSSES.values()}

@@ -101,7 +101,15 @@ def test_every_input_may_be_overwritten(name, backend):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
-    "case", [Case("l1", (400, 401)), Case("mse", (9, 7), reduction="none"), Case("cross_entropy", (9, 7), "float16")]
+    "case",
+    [
+        Case("l1", (400, 401)),
+        Case("mse", (9, 7), reduction="none"),
+        Case("cross_entropy", (9, 7), "float16"),
+        pytest.param(
+            Case("linear_cross_entropy", (9, 7), reduction="none"), marks=pytest.mark.slow_on_fallback_backends
+        ),
+    ],
 )
 @pytest.mark.parametrize("is_jit", [False, True])
 def test_every_residual_form_is_owned(case, is_jit, backend):

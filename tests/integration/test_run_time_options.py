@@ -76,7 +76,7 @@ def test_structural_option_must_be_constant(name, value, mode):
 
 def iterate_numeric_options():
     for name, info in LOSSES.items():
-        for option in info.loss_class._spec.options:
+        for option in info.loss_class._spec.options if info.has_public_class else ():
             if (option.is_scalar or option.accepts_node) and option.name in info.loss_class._attribute_options:
                 yield name, option
 

@@ -85,7 +85,7 @@ def test_error_inputs_raise_and_name_the_class(name):
         create_loss = partial(loss_class, **convert_options(options))
         with pytest.raises(error, match=pattern) as raised:
             create_loss()(*convert_arrays(inputs)) if inputs else create_loss()
-        assert loss_class.__name__ in str(raised.value)
+        assert (loss_class if LOSSES[name].has_public_class else LOSSES[name].function).__name__ in str(raised.value)
 
 
 @pytest.mark.parametrize("mode", ["graph"], indirect=True)

@@ -84,7 +84,10 @@ def _define_while_loop(
         f"    {results} = body({format_arguments('indices', *totals)})",
         *(f"    {x} = write_rows({x}, indices, {x}_chunk)" for x in outputs),
         "    start += chunk_size",
-        f"return {''.join(f'{x}[:row_count], ' for x in outputs)}{''.join(f'{x}, ' for x in totals)}",
+        # MindSpore fails on a loop that nothing reads if it returns a variable as it is, so each sum gains an axis.
+        *(f"{x} = {x}[:row_count]" for x in outputs),
+        *(f"{x} = ops.expand_dims({x}, 0)" for x in totals),
+        f"return {''.join(f'{x}, ' for x in (*outputs, *totals))}",
     ]
     helpers = {x.__name__.lstrip("_"): x for x in (_pad_rows, _create_row_indices, _repeat_rows, _write_rows)}
     constants = {"paddings": tuple(paddings), "offsets": Tensor(np.arange(len(paddings[0]), dtype=np.int32))}
@@ -139,7 +142,9 @@ class _Loop:
         bodies = [self._get_body(chunk_size, has_totals) for has_totals in (False, total_count > 0)]
         paddings = [Tensor(np.zeros((chunk_size, *x.shape[1:]), x.dtype)) for x in rows]
         function = _define_while_loop(bodies, paddings, len(inputs), (self._row_output_count, total_count))
-        return _get_items(F.call(function, *inputs), self.outputs)
+        results, count = F.call(function, *inputs), self._row_output_count
+        totals = [F.get_item(results, i, (1, *x.shape), x.dtype) for i, x in enumerate(self.outputs[count:], count)]
+        return [*_get_items(results, self.outputs[:count]), *(F.reshape(x, x.shape[1:]) for x in totals)]
 
     def create_call(self, predecessors: Sequence[Node]) -> list[Node]:
         target, arguments = self._target, [self._call.inputs[index] for index in self._input_order]

@@ -1,7 +1,7 @@
 """One `LossInfo` per loss. Each module holds the references, the baselines and the rows of its losses."""
 
 from ..loss_info import LossInfo
-from . import classification, focal, image, linear, probability, regression, segmentation
+from . import classification, distillation, focal, image, linear, probability, regression, segmentation
 
 LOSSES: dict[str, LossInfo] = {
     **regression.LOSSES,
@@ -10,5 +10,6 @@ LOSSES: dict[str, LossInfo] = {
     **focal.LOSSES,
     **segmentation.LOSSES,
     **image.LOSSES,
+    **distillation.LOSSES,
     **linear.LOSSES,
 }

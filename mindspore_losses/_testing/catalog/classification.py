@@ -21,6 +21,13 @@ def compute_log_softmax(logits: Array) -> TermSum:
     return TermSum.wrap(shifted) - TermSum(log_sum, log_sum + 1)
 
 
+def apply_softcap(logits: Array, softcap: float | None) -> tuple[Array, TermSum | float]:
+    """The capped logits and their derivative."""
+    if softcap is None:
+        return logits, 1.0
+    return softcap * np.tanh(logits / softcap), TermSum.wrap(1.0) - np.tanh(logits / softcap) ** 2
+
+
 def compute_cross_entropy_reference(
     logits: Array,
     labels: Array,
@@ -32,6 +39,9 @@ def compute_cross_entropy_reference(
     class_axis: int = 1,
     applies_softmax: bool = True,
     has_constant_labels: bool = False,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    sample_weight: Array | float = 1.0,
 ) -> Reference:
     axis = class_axis % logits.ndim
     logits = np.moveaxis(logits, axis, -1)
@@ -45,18 +55,24 @@ def compute_cross_entropy_reference(
         is_valid = is_valid & (labels[..., None] != ignore_index)
         targets = is_valid & (labels[..., None] == np.arange(class_count))
         counts = (targets * class_weight).sum(-1)
-    logits = apply_mask(logits, is_valid)
+    logits, slope = apply_softcap(apply_mask(logits, is_valid), softcap)
     log_probs = compute_log_softmax(logits) if applies_softmax else TermSum.wrap(logits)
     coefficients = is_valid * class_weight * ((1 - label_smoothing) * targets + label_smoothing / class_count)
     terms = -log_probs.apply(lambda array: (coefficients * apply_mask(array, coefficients)).sum(-1))
-    value, reduction_vjp = reduce_terms(terms, counts, reduction)
+    log_sum = is_valid * (TermSum.wrap(logits) - log_probs).apply(lambda array: array[..., :1]) if z_loss else None
+    if log_sum is not None:
+        terms += (z_loss * log_sum * log_sum).apply(lambda array: array[..., 0])
+    value, reduction_vjp = reduce_terms(sample_weight * terms, sample_weight * counts, reduction)
 
     def compute_vjp(grad_output: Array) -> tuple[TermSum, TermSum | None]:
         restore_axis = partial(np.moveaxis, source=-1, destination=axis)
-        scale = np.asarray(reduction_vjp(grad_output))[..., None]
+        scale = np.asarray(sample_weight * reduction_vjp(grad_output))[..., None]
         grad_logits = TermSum.wrap(-scale * coefficients)
         if applies_softmax:
             grad_logits += scale * coefficients.sum(-1, keepdims=True) * np.exp(log_probs.value)
+        if log_sum is not None:
+            grad_logits += scale * 2 * z_loss * np.exp(log_probs.value) * log_sum
+        grad_logits *= slope
         if not has_probabilities:
             return grad_logits.apply(restore_axis), None
         grad_labels = -scale * (is_valid & (not has_constant_labels)) * (1 - label_smoothing) * class_weight * log_probs
@@ -132,6 +148,8 @@ LOSSES = {
             {"shape": (2, 3, 7, 5), "label_dtype": "float32", "mask_shape": (3, 5), "options": {"class_axis": 2}},
             {"shape": (7,), "label_dtype": "int64", **_SMOOTHED},
             {"shape": (7,), "label_dtype": "float32", "reduction": "none", **_SMOOTHED},
+            {"mask_shape": (3, 19), "weight_shape": (5,), "options": {"softcap": 1.5, "z_loss": 0.1}},
+            {"shape": (4, 7), "label_dtype": "float32", "reduction": "none", "options": {"z_loss": 0.1}},
             {"shape": (4, 7)},
             {"shape": (4, 1)},
             {"shape": (4, 7), "label_dtype": "float32", **_SMOOTHED},
@@ -139,7 +157,14 @@ LOSSES = {
             {"shape": (2, 7, 3, 5), "reduction": "none", **_SMOOTHED},
             {"shape": (2, 7, 3, 5), "label_dtype": "float32", **_SMOOTHED},
         ],
-        error_inputs=[_LABEL_SHAPE_ERROR, _WEIGHT_SHAPE_ERROR, *create_option_errors("label_smoothing", -0.1, 1.1)],
+        error_inputs=[
+            _LABEL_SHAPE_ERROR,
+            _WEIGHT_SHAPE_ERROR,
+            ErrorInput(ValueError, r"sample_weight.*\(4,\).*\(3,\)", inputs=(_LOGITS, _INDICES, None, _LOGITS[0])),
+            *create_option_errors("label_smoothing", -0.1, 1.1),
+            *create_option_errors("softcap", 0.0),
+            *create_option_errors("z_loss", -1.0),
+        ],
         ranks=range(1, 10),
         class_axis=1,
         weight_layout="class",
