@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._compiler.functions import Operand
 from .._compiler.ir import Node, Op
-from .._compiler.shapes import DYNAMIC_RANK, is_static
+from .._compiler.shapes import DYNAMIC_RANK, is_known
 from .target import Target
 
 Interval = tuple[float, float]
@@ -125,9 +125,9 @@ def _find_kernel_violation(name: str, x: Node, target: Target, option: Operand) 
     if x.shape == DYNAMIC_RANK or len(x.shape) not in row.ranks or 0 in x.shape:
         return f"needs an input that is not empty, with {row.ranks[0]} to {row.ranks[-1]} axes"
     # An unknown size exceeds any limit.
-    if (x.shape[0] if x.shape and x.shape[0] >= 0 else inf) > row.max_row_count:
+    if (x.shape[0] if x.shape and is_known(x.shape[:1]) else inf) > row.max_row_count:
         return f"takes at most {row.max_row_count} rows"
-    if (x.size if is_static(x.shape) else inf) > row.max_size:
+    if (x.size if is_known(x.shape) else inf) > row.max_size:
         return f"takes at most {row.max_size} elements"
     if row.option_ranges and not any(is_option_in_range(option, interval, target) for interval in row.option_ranges):
         return f"is accurate only for an option in {' or '.join(str(list(r)) for r in row.option_ranges)}"

@@ -8,7 +8,8 @@ from .._compiler import functions as F
 from .._compiler.composites import decompose_composites
 from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
 from .._compiler.ir import Graph, Node, Op
-from .._compiler.shapes import Shape, is_static
+from .._compiler.shapes import DYNAMIC_DIM, Shape, is_static
+from .._compiler.sizes import create_dimension
 from .._compiler.verifier import verify_graph
 from .._definitions.inputs import get_compute_dtype
 from .._definitions.reducer import Reducer
@@ -70,6 +71,19 @@ class LossCall:
         remaining = iter(shapes)
         input_types = [None if x is None else (next(remaining), x.dtype) for x in self.arguments]
         return LossCall(self.config, input_types, self.target)
+
+    @cached_property
+    def with_run_time_sizes(self) -> "LossCall":
+        """The same call with a name for each dynamic dimension. Its shapes count as static unless a rank is unknown."""
+        return self.specialize(
+            [
+                tuple(
+                    create_dimension(x.attributes, axis) if size == DYNAMIC_DIM else size
+                    for axis, size in enumerate(x.shape)
+                )
+                for x in self.inputs
+            ]
+        )
 
     @cached_property
     def graph(self) -> Graph:

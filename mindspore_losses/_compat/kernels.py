@@ -6,6 +6,7 @@ from mindspore import ops
 
 from .probe import VERSION, find_private_name
 
+DynamicBroadcastGradientArgs = find_private_name("mindspore.ops.operations._inner_ops", "DynamicBroadcastGradientArgs")
 AbsGrad = find_private_name("mindspore.ops.operations._grad_ops", "AbsGrad")
 ReluGrad = find_private_name("mindspore.ops.operations._grad_ops", "ReluGrad")
 # In 2.7, the eager derivative of ReluGrad is 0 when its gate is the result of another op.

@@ -29,7 +29,8 @@ def clamp_value(x: Node, low: F.Operand, high: F.Operand) -> Node:
 
 def decompose_clamp(x: Node, low: Node, high: Node) -> Node:
     bounded = clamp_value(F.stop_gradient(x), low, high)
-    return F.select(F.equal(bounded, x), x, bounded)
+    # Not `bounded == x`, which would stop the gradient of NaN.
+    return F.select((bounded < x) | (x < bounded), bounded, x)
 
 
 def _compute_rounding_correction(x: Node) -> Node:

@@ -12,6 +12,7 @@ from .dtypes import FLOAT_DTYPES, OBJECT
 from .ir import CLASS_AXIS, Node, Op, RangeCheck, RankGroup, sort_topologically
 from .numerics import ELEMENTWISE_FUNCTIONS
 from .shapes import DYNAMIC_DIM, DYNAMIC_RANK, Shape, broadcast_shapes, is_static, resize_axis
+from .sizes import has_run_time_size
 
 Operand = Node | float
 Axes = tuple[int, ...] | None
@@ -32,6 +33,8 @@ def create_option(name: str) -> Node:
 
 def create_constant(value: float, dtype: str, shape: Shape = ()) -> Node:
     """A constant keeps float64 precision until a back end emits it."""
+    if has_run_time_size(value):
+        return broadcast_to(Node(Op.SIZE, (), (), dtype, value), shape)
     convert = bool if dtype == "bool" else int if "int" in dtype else float
     return broadcast_to(Node(Op.CONSTANT, (), (), dtype, convert(value)), shape)
 
@@ -189,6 +192,15 @@ def reshape(x: Node, shape: Shape) -> Node:
     return Node(Op.RESHAPE, (source,), shape, x.dtype)
 
 
+def require_shape(x: Node, shape: Shape) -> Node:
+    """`x`, whose run-time sizes are from then on those of `shape`. If they differ, the graph fails when it runs."""
+    if not has_run_time_size(x.shape + shape):
+        return x
+    # The reshape compares the element counts, which covers one pair of sizes.
+    pairs = [(size, required) for size, required in zip(x.shape, shape, strict=True) if size != required][1:]
+    return depend(reshape(x, shape), *(reshape(create_iota(size, "int32"), (required,)) for size, required in pairs))
+
+
 def reshape_like(x: Node, like: Node, *pattern: int | tuple[int | None, int | None]) -> Node:
     """Reshape to a shape made of sizes, of which one may be -1, and of (start, stop) slices of `like`'s shape."""
     parts: list[int] = []
@@ -323,6 +335,11 @@ reduce_max = partial(apply_reduction, Op.MAX)
 reduce_norm = partial(apply_reduction, Op.NORM)
 
 
+def replace_empty_result(result: Node, x: Node, value: float) -> Node:
+    """A kernel's reduction of `x`, or `value` if `x` turns out to be empty. MindSpore then leaves it unwritten."""
+    return select(create_constant(x.size, "float32") > 0, result, value) if has_run_time_size(x.shape) else result
+
+
 def reduce_min(x: Node, axes: Axes) -> Node:
     return -reduce_max(-x, axes)
 
@@ -332,7 +349,9 @@ def sum_to_shape(x: Node, shape: Shape) -> Node:
     if x.shape == shape:
         return x
     axes = tuple(axis for axis in range(-len(x.shape), 0) if -axis > len(shape) or shape[axis] == 1)
-    return reshape(reduce_sum(x, axes), shape)
+    total = reduce_sum(x, axes)
+    sizes = total.shape[len(total.shape) - len(shape) :]
+    return reshape(total, shape) if sizes == shape else Node(Op.SUM_TO, (reshape(total, sizes),), shape, x.dtype)
 
 
 def gather(table: Node, labels: Node, error_text: str) -> Node:

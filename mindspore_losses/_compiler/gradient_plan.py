@@ -9,6 +9,7 @@ from .dtypes import OBJECT, PACKED_SIGN, get_storage_bytes
 from .ir import Graph, Node, Op, find_dependents, sort_topologically
 from .min_cut import find_min_cut
 from .ops import OP_INFOS, Category, remove_gradient_ops
+from .sizes import estimate_size
 
 # Below this size the inputs are still in cache when the gradient is computed.
 _MIN_PACKED_SIGN_COUNT = 1 << 17
@@ -126,13 +127,13 @@ def _split_graph(
         if x in candidates
     }
 
-    def get_cost(node: Node) -> int:
+    def get_cost(node: Node) -> float:
         if node.dtype == OBJECT:
             return _UNSAVEABLE_COST
         input_cost = _COPIED_INPUT_COST if policy.owns_residuals else _INPUT_COST
         is_read_in_place = is_input_alias(node) if policy.owns_residuals else node.op is Op.INPUT
         byte_cost = input_cost if is_read_in_place else _RESIDUAL_COST
-        return 1 + byte_cost * get_storage_bytes(node.shape, stored[node].dtype)
+        return 1 + byte_cost * estimate_size(get_storage_bytes(node.shape, stored[node].dtype))
 
     def is_source(node: Node) -> bool:
         return node.op is Op.INPUT or (node in forward_nodes and not (policy.is_fused and _is_recomputable(node)))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from .shapes import Shape
+from .sizes import RunTimeSize
 
 # Tables for GATHER have the shape (samples, classes, positions).
 CLASS_AXIS = -2
@@ -92,7 +93,10 @@ class Op(Enum):
     FORMULA = auto()  # A user's `formula` method on tensors. The inputs are the error, logits, labels and maybe a mask.
     CALL = auto()  # The MindSpore callable.
     GET_ITEM = auto()  # The index into a CALL's results.
-    # Ops for dynamic shapes.
+    # Ops for run-time sizes.
+    SIZE = auto()  # The `RunTimeSize`, whose value it is.
+    SUM_TO = auto()  # Sums over each axis whose size in the result turns out to be 1.
+    # Ops for sizes and ranks that are unknown and have no name.
     RESHAPE_LIKE = auto()  # For each part of the shape, a size or a (start, stop) slice of the second input's shape.
     BROADCAST_LIKE = auto()
     SQUEEZE = auto()  # The axes.
@@ -190,7 +194,7 @@ def _get_attribute_key(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return tuple(map(_get_attribute_key, value))
-    return repr(value) if isinstance(value, (int, float)) else id(value)
+    return repr(value) if isinstance(value, (int, float, RunTimeSize)) else id(value)
 
 
 class Node(Operators):

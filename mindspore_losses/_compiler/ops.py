@@ -40,7 +40,7 @@ def _split_tie_gradient(gradient: Node, loses: Node, first: Node, second: Node) 
 
 
 def _broadcast_gradient(gradient: Node, node: Node, x: Node) -> Node:
-    scaled = gradient * (node.size / max(x.size, 1)) if node.op is Op.MEAN else gradient
+    scaled = gradient * (1 / F.create_constant(x.size // node.size, x.dtype)) if node.op is Op.MEAN else gradient
     return F.broadcast_to(scaled, x.shape)
 
 
@@ -197,6 +197,8 @@ OP_INFOS: dict[Op, OpInfo] = {
     ),
     Op.MATMUL: OpInfo(Category.EXTERNAL, 2, (_compute_matmul_first_vjp, _compute_matmul_second_vjp)),
     Op.ACCUMULATE: OpInfo(Category.EXTERNAL, 2, (_identity, _identity)),
+    Op.SIZE: OpInfo(Category.EXTERNAL, 0, ()),
+    Op.SUM_TO: OpInfo(Category.EXTERNAL, 1, (_identity,)),
     Op.DEPEND: OpInfo(Category.EXTERNAL, 2, (_identity, None)),
     Op.ALL_REDUCE: OpInfo(Category.EXTERNAL, 1, (lambda g, y, x: F.all_reduce(g, y.attributes),)),
     # A CUSTOM_VJP around each output holds the rule.

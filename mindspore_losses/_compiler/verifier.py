@@ -3,7 +3,7 @@
 from .functions import COMPARISONS
 from .ir import Graph, Node, Op, sort_topologically
 from .ops import OP_INFOS, Category
-from .shapes import broadcast_shapes, can_broadcast_to, is_static
+from .shapes import broadcast_shapes, can_broadcast_to, is_known
 
 
 class VerificationError(RuntimeError):
@@ -27,7 +27,7 @@ def _find_violation(node: Node) -> str | None:
         return "expected operands of one dtype"
     if node.op is not Op.CAST and node.dtype != ("bool" if node.op in COMPARISONS else operands[0].dtype):
         return "the dtype does not follow from the inputs"
-    if node.op is Op.RESHAPE and is_static(node.shape + first.shape) and node.size != first.size:
+    if node.op is Op.RESHAPE and is_known(node.shape + first.shape) and node.size != first.size:
         return "expected the input's element count"
     if node.op is Op.BROADCAST and not can_broadcast_to(first.shape, node.shape):
         return "the input does not broadcast to the shape"

@@ -19,6 +19,7 @@ def convert_operands(logits: Node, labels: Node, mask: Node | None) -> tuple[Nod
             f"but got {logits.shape} and {labels.shape}."
         )
     dtype, valid_mask = inputs.get_compute_dtype(logits, labels), inputs.convert_mask(mask, logits.shape)
+    labels = F.require_shape(labels, logits.shape)
     x, y = (inputs.apply_mask(inputs.promote(operand, dtype), valid_mask) for operand in (logits, labels))
     return x, y, valid_mask
 

@@ -4,7 +4,7 @@ from .._compiler import functions as F
 from .._compiler.decompositions import clamp_value, get_max_finite
 from .._compiler.dtypes import FLOAT_DTYPES
 from .._compiler.ir import Node
-from .._compiler.shapes import DYNAMIC_RANK, is_static
+from .._compiler.shapes import DYNAMIC_RANK, is_known
 from . import inputs, windows
 from .binary import attach_derivatives
 from .classification import COMMON_OPTIONS
@@ -74,7 +74,7 @@ def _compute_total_variation(image: Node, mask: Node | None, *, reducer: Reducer
     if shape != DYNAMIC_RANK and (len(shape) < 2 or 0 in shape[-2:]):
         raise ValueError(f"'input' must have shape (..., H, W) with at least one pixel, but has shape {shape}.")
     valid_mask = windows.expand_dynamic_mask(inputs.convert_mask(mask, shape), image, _AXES)
-    if valid_mask is None and not is_static(shape[-2:]):
+    if valid_mask is None and not is_known(shape[-2:]):
         # H or W may turn out to be 1. Under a mask, the mean of no differences is 0.
         valid_mask = F.broadcast_like(F.create_constant(True, "bool"), image)
     if shape[-2:] == (1, 1) or (isotropic and 1 in shape[-2:]):

@@ -1,11 +1,10 @@
 """The one reducer: sums and means with weights, masks and axes, over one process or all ranks."""
 
-from math import prod
 from typing import NamedTuple
 
 from .._compiler import functions as F
 from .._compiler.ir import Node
-from .._compiler.shapes import DYNAMIC_RANK, Shape, is_static
+from .._compiler.shapes import DYNAMIC_RANK, Shape, count_repeats, is_static
 from .inputs import apply_mask
 
 
@@ -56,11 +55,7 @@ class Reducer(NamedTuple):
         if weight is None:
             weight = F.create_constant(1, terms.dtype) if valid_mask is None else F.cast(valid_mask, terms.dtype)
         if is_static(terms.shape + weight.shape):
-            reduced = range(-len(terms.shape), 0) if axes is None else axes
-            repeats = prod(
-                terms.shape[axis] for axis in reduced if -axis > len(weight.shape) or weight.shape[axis] == 1
-            )
-            total = F.reduce_sum(weight, axes) * repeats
+            total = F.reduce_sum(weight, axes) * count_repeats(weight.shape, terms.shape, axes)
         else:
             total = F.reduce_sum(F.broadcast_like(weight, terms), axes)
         return self.all_reduce_mean(total, terms.shape)

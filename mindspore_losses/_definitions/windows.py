@@ -6,7 +6,7 @@ from functools import partial
 from .._compiler import functions as F
 from .._compiler.composites import define_composite
 from .._compiler.ir import Node
-from .._compiler.shapes import DYNAMIC_RANK
+from .._compiler.shapes import DYNAMIC_RANK, is_known
 
 Axes = tuple[int, ...]
 Taps = tuple[float, ...]
@@ -61,5 +61,5 @@ def is_broadcast(mask: Node, axis: int) -> bool:
 
 def expand_dynamic_mask(valid_mask: Node | None, image: Node, axes: Axes) -> Node | None:
     """A dynamic dimension of a mask may turn out to be 1, which no window fits."""
-    is_dynamic = valid_mask is not None and min(valid_mask.shape[-len(axes) :], default=0) < 0
+    is_dynamic = valid_mask is not None and not is_known(valid_mask.shape[-len(axes) :])
     return F.broadcast_like(valid_mask, image) if valid_mask is not None and is_dynamic else valid_mask

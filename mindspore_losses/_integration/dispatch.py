@@ -101,9 +101,9 @@ def _compile_for_graph(
     if selection.uses_mindspore_autodiff:
         values: Sequence[Node] = lower_differentiable(call.graph, call.target).outputs
     else:
-        values = create_binder(call, selection.backend).bind_loss()
+        values = create_binder(selection.call, selection.backend).bind_loss()
     _emit_warnings(_find_warnings(call))
-    function = generate_function([OWNER, *call.arguments], values if len(values) > 1 else values[0])
+    function = generate_function([OWNER, *selection.call.arguments], values if len(values) > 1 else values[0])
     # amp would run filters in 16 bits, and float64 logarithms in float32. A definition that reads the flag expects it.
     if call.target.has_amp_strategy and "has_amp_strategy" not in call.spec.target_attributes:
         amp.exclude_from_amp_strategy(function)

@@ -13,6 +13,7 @@ from .._backends.target import Target
 from .._compat.graph import MAKE_TUPLE, GradientMarker
 from .._compiler import functions as F
 from .._compiler.ir import Graph, Node
+from .._compiler.shapes import Shape, is_static
 from .codegen import CompiledFunction, generate_function
 from .planner import PlannerPrimitive
 
@@ -91,6 +92,12 @@ def _get_constant(argument: dict[str, Any]) -> float | None:
     return float(value.asnumpy().item()) if isinstance(value, mindspore.Tensor) and value.size == 1 else None
 
 
+def _get_shape(argument: dict[str, Any], value: Node) -> Shape:
+    """The shape of `value`'s gradient. MindSpore gives no names to run-time sizes."""
+    shape = tuple(argument["shape"])
+    return value.shape if not is_static(shape) and is_static(value.shape) else shape
+
+
 def attach_gradient(
     values: Sequence[Node],
     inputs: Sequence[Node],
@@ -107,7 +114,9 @@ def attach_gradient(
     def compile_backward(*arguments: dict[str, Any]) -> CompiledFunction:
         # The names differ at each order of differentiation. MindSpore has checked the dtypes, but not the shapes.
         grad_outputs = [
-            GradOutput(F.create_input(f"grad_{len(inputs)}_{index}", tuple(x["shape"]), value.dtype), _get_constant(x))
+            GradOutput(
+                F.create_input(f"grad_{len(inputs)}_{index}", _get_shape(x, value), value.dtype), _get_constant(x)
+            )
             for index, (value, x) in enumerate(zip(values, arguments, strict=True))
         ]
         unread = [F.create_input(f"value_{index}", x.shape, x.dtype) for index, x in enumerate(values)]

@@ -9,8 +9,9 @@ from .._backends.interface import Backend, LossCall
 from .._backends.registry import BACKENDS, COMPOSED
 from .._compat.probe import MISSING_NAMES
 from .._compiler.chunked_map import contains_chunked_map
-from .._compiler.ir import Op, sort_topologically
+from .._compiler.ir import Graph, Op, sort_topologically
 from .._compiler.ops import OP_INFOS
+from .graph import plan_graph_gradients
 from .graph_kernels import get_dynamic_fallback_reason
 
 logger = logging.getLogger("mindspore_losses")
@@ -22,6 +23,8 @@ class Selection(NamedTuple):
     declined: dict[str, str]
     # Whether MindSpore differentiates the composed graph, instead of running the IR's VJP.
     uses_mindspore_autodiff: bool
+    # The call as the back end takes it.
+    call: LossCall
 
 
 @cache
@@ -54,17 +57,35 @@ def _get_autodiff_reason(call: LossCall) -> str | None:
     return None
 
 
-def _get_fallback_reason(backend: Backend, call: LossCall) -> str | None:
-    target = call.target
-    if target.allowed_backends is not None and backend.name not in target.allowed_backends:
-        return "it is not selected" if target.allowed_backends else "MINDSPORE_LOSSES_FUSED=0 turns it off"
-    if reason := backend.get_fallback_reason(call, target):
-        return reason
-    if isinstance(backend, GeneratedBackend):
-        return None if call.is_static else get_dynamic_fallback_reason(call)
+def _get_run_time_size_reason(backend: Backend, call: LossCall) -> str | None:
+    """Gradients are lowered long after a back end is chosen, so this lowers them once to see that they can be."""
+    call = call.with_run_time_sizes
     if not call.is_static:
-        return "the shapes are dynamic"
-    return "an eager gradient of a graph needs its inputs saved" if _is_under_eager_grad(call) else None
+        return "a rank is dynamic"
+    try:
+        if reason := backend.get_fallback_reason(call, call.target):
+            return reason
+        plan = plan_graph_gradients(call, backend)
+        gradients = tuple(x for x in plan.gradients if x is not None)
+        backend.lower(Graph(call.inputs, plan.forward.outputs + gradients), call.target)
+    except (TypeError, ValueError) as error:
+        return f"it needs the value of a dynamic size ({error})"
+    return None
+
+
+def _get_fallback_reason(backend: Backend, call: LossCall, autodiff_reason: str | None) -> str | None:
+    """Why the back end cannot run the call with the package's own gradients."""
+    target = call.target
+    if target.allowed_backends is not None and backend.name not in (*target.allowed_backends, COMPOSED.name):
+        return "it is not selected" if target.allowed_backends else "MINDSPORE_LOSSES_FUSED=0 turns it off"
+    if isinstance(backend, GeneratedBackend):
+        reason = backend.get_fallback_reason(call, target) or autodiff_reason
+        return reason or (None if call.is_static else get_dynamic_fallback_reason(call))
+    if _is_under_eager_grad(call):
+        return "an eager gradient of a graph needs its inputs saved"
+    if call.is_static:
+        return autodiff_reason or backend.get_fallback_reason(call, target)
+    return autodiff_reason or _get_run_time_size_reason(backend, call)
 
 
 def _is_under_eager_grad(call: LossCall) -> bool:
@@ -76,9 +97,11 @@ def select_backend(call: LossCall) -> Selection:
     """The first back end that takes the call."""
     autodiff_reason = _get_autodiff_reason(call)
     declined: dict[str, str] = {}
-    for backend in BACKENDS[:-1]:
-        reason = _get_fallback_reason(backend, call) or autodiff_reason
+    for backend in BACKENDS:
+        reason = _get_fallback_reason(backend, call, autodiff_reason)
         if reason is None:
-            return Selection(backend, declined, False)
-        declined[backend.name] = reason
-    return Selection(COMPOSED, declined, bool(autodiff_reason) or not call.is_static or _is_under_eager_grad(call))
+            is_named = not (call.is_static or isinstance(backend, GeneratedBackend))
+            return Selection(backend, declined, False, call.with_run_time_sizes if is_named else call)
+        if backend is not COMPOSED:
+            declined[backend.name] = reason
+    return Selection(COMPOSED, declined, True, call)

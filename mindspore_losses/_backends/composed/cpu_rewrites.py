@@ -4,7 +4,7 @@ They give the same values and derivatives. Each takes more ops, so it pays on la
 """
 
 from functools import reduce
-from operator import add
+from operator import add, floordiv
 
 import numpy as np
 from mindspore import ops
@@ -12,7 +12,7 @@ from mindspore import ops
 from ..._compat import kernels
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import is_static, resize_axis
+from ..._compiler.shapes import is_known, is_static, resize_axis
 from ..target import Target
 from .gather import flatten_scatter
 from .layout import MAX_RANK, concatenate, merge_adjacent_axes
@@ -55,6 +55,10 @@ def _rewrite_select(node: Node) -> Node:
 def _rewrite_broadcast(node: Node) -> Node:
     (x,) = node.inputs
     shape = (1,) * (len(node.shape) - len(x.shape)) + x.shape
+    if any(size not in (1, new_size) for size, new_size in zip(shape, node.shape, strict=True)):
+        # A run-time size may or may not be 1.
+        repeats = F.create_literal(tuple(map(floordiv, node.shape, shape)))
+        return call_like(node, get_primitive(ops.Tile), F.reshape(x, shape), repeats)
     sizes = merge_adjacent_axes((size == 1, new_size) for size, new_size in zip(shape, node.shape, strict=True))
     source = F.reshape(x, tuple(1 if is_repeated else size for is_repeated, size in sizes))
     repeats = F.create_literal(tuple(size if is_repeated else 1 for is_repeated, size in sizes))
@@ -101,7 +105,7 @@ def _rewrite_first_order_op(node: Node, target: Target) -> Node | None:
     # In a graph, these two broadcast quickly by themselves.
     if node.op in (Op.MAXIMUM, Op.MINIMUM) or (node.op in (Op.ADD, Op.MUL) and target.mode == "eager"):
         return _expand_operands(node)
-    if node.op is Op.PAD and node.size <= 2 * node.inputs[0].size:
+    if node.op is Op.PAD and is_known(node.shape) and node.size <= 2 * node.inputs[0].size:
         return _rewrite_pad(node)
     return None
 

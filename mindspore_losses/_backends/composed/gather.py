@@ -8,10 +8,11 @@ from mindspore import Tensor, ops
 from ..._compiler import functions as F
 from ..._compiler.decompositions import clamp_value, decompose_scatter, get_max_finite
 from ..._compiler.ir import CLASS_AXIS, Node
-from ..._compiler.shapes import DYNAMIC_DIM, is_static
+from ..._compiler.shapes import DYNAMIC_DIM, is_known, is_static
 from ..constraints import supports_kernels
 from ..target import Target
-from .primitives import call_kernel, call_like, create_tensor_literal, get_primitive
+from .primitives import call_kernel, call_like, get_primitive
+from .sizes import create_range
 
 
 def _get_last_class(table: Tensor, like: Tensor) -> Tensor:
@@ -34,11 +35,10 @@ def _compute_flat_indices(table: Node, labels: Node) -> Node:
         return labels
     if not is_static(table.shape):
         return F.call(_compute_dynamic_indices, table, F.cast(labels, "int64"), shape=labels.shape, dtype="int64")
-    labels = F.cast(labels, "int32" if table.size < 2**31 else "int64")
+    labels = F.cast(labels, "int32" if is_known(table.shape) and table.size < 2**31 else "int64")
     # Two vectors, since one constant for all positions would be large where the classes are few.
-    sample_starts = np.arange(samples).reshape(-1, 1, 1) * classes * positions
-    indices = labels * positions + create_tensor_literal(sample_starts, labels.dtype)
-    return indices if positions == 1 else indices + create_tensor_literal(np.arange(positions), labels.dtype)
+    indices = labels * positions + create_range((samples, 1, 1), labels.dtype, step=classes * positions)
+    return indices if positions == 1 else indices + create_range((positions,), labels.dtype)
 
 
 def _uses_aclnn_gather(table: Node, target: Target) -> bool:
@@ -69,7 +69,7 @@ def _validate_labels(labels: Node, table: Node) -> Node:
     if class_count == DYNAMIC_DIM:
         classes = F.call(_list_classes, table, labels, shape=(DYNAMIC_DIM,), dtype=labels.dtype)
     else:
-        classes = create_tensor_literal(np.arange(class_count), labels.dtype)
+        classes = create_range((class_count,), labels.dtype)
     if labels.dtype == "int64":
         labels = call_like(labels, _validate_wide_labels, labels, classes)
     columns = call_like(labels, get_primitive(ops.ExpandDims), labels, F.create_literal(-1))
@@ -134,6 +134,7 @@ def flatten_scatter(node: Node, target: Target) -> tuple[Node, Node]:
 def lower_scatter(node: Node, target: Target) -> Node:
     if not (supports_kernels("UnsortedSegmentSum", node, target) and is_static(node.shape) and node.inputs[1].size):
         return decompose_scatter(node)
-    operands = (*flatten_scatter(node, target), F.create_literal(node.size))
+    segment_count = F.create_literal(node.size) if is_known(node.shape) else F.create_constant(node.size, "int64")
+    operands = (*flatten_scatter(node, target), segment_count)
     flat = F.call(get_primitive(ops.UnsortedSegmentSum), *operands, shape=(node.size,), dtype=node.dtype)
     return F.reshape(flat, node.shape)

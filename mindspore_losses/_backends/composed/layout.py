@@ -15,9 +15,11 @@ from ..._compiler import functions as F
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Node, Op
 from ..._compiler.shapes import DYNAMIC_RANK, is_static, resize_axis
+from ..._compiler.sizes import has_run_time_size
 from ..constraints import MAX_RANK
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
+from .sizes import create_range
 
 
 def merge_adjacent_axes(flagged_sizes: Iterable[tuple[bool, int]]) -> list[tuple[bool, int]]:
@@ -59,6 +61,8 @@ def lower_broadcast(node: Node, target: Target) -> Node:
     if len(node.shape) > MAX_RANK or node.size == 0:
         ones = create_tensor_literal(np.ones(node.shape), node.dtype)
         return call_like(node, get_primitive(ops.LogicalAnd if node.dtype == "bool" else ops.Mul), x, ones)
+    if has_run_time_size(node.shape):
+        return call_like(node, ops.broadcast_to, x, F.create_literal(node.shape))
     return call_like(node, get_primitive(ops.BroadcastTo, node.shape), x)
 
 
@@ -88,7 +92,7 @@ def lower_slice(node: Node, target: Target) -> Node:
         return call_like(node, _crop_dynamic_axis, *node.inputs, *map(F.create_literal, (axis, start, -size)))
     if not is_static(node.shape) or target.needs_differentiable_ops:
         # SliceGrad accepts no dynamic size, and has no gradient of its own.
-        indices = create_tensor_literal(np.arange(start, start + size), "int32")
+        indices = create_range((size,), "int32", start=start)
         return call_like(
             node, get_primitive(ops.Gather), _get_viewed_input(node, target), indices, F.create_literal(axis)
         )
@@ -129,7 +133,7 @@ def _create_class_indices(table: Tensor) -> Tensor:
 def lower_iota(node: Node, target: Target) -> Node:
     if node.inputs:
         return F.cast(F.call(_create_class_indices, *node.inputs, shape=node.shape, dtype="int64"), node.dtype)
-    return create_tensor_literal(np.arange(node.size).reshape(node.shape), node.dtype)
+    return create_range(node.shape, node.dtype)
 
 
 def concatenate(axis: int, *parts: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from ..._compiler import functions as F
 from ..._compiler.ir import Graph, Node, Op
 from ..._compiler.ops import VALUE_DECOMPOSITIONS, decompose_nodes
 from ..._compiler.recursion import memoize_iteratively, visit_all
+from ..._compiler.sizes import has_run_time_size
 from ..constraints import ASCEND_MATMUL_DTYPES, supports_kernels
 from ..dtypes import MINDSPORE_DTYPES
 from ..target import Target
@@ -21,6 +22,7 @@ from .primitives import call_kernel, call_like, create_tensor_literal, get_primi
 from .range_checks import hoist_range_checks
 from .reductions import REDUCTION_PRIMITIVES, lower_reduction
 from .simplification import simplify_nodes
+from .sizes import lower_size, lower_sizes, lower_sum_to
 
 _PRIMITIVES = {
     Op.ADD: ops.Add,
@@ -94,6 +96,8 @@ def _lower_accumulate(node: Node, target: Target) -> Node:
 
 _LOWERINGS: dict[Op, Callable[[Node, Target], Node]] = {
     Op.CONSTANT: lambda node, _: create_tensor_literal(node.attributes, node.dtype),
+    Op.SIZE: lower_size,
+    Op.SUM_TO: lower_sum_to,
     Op.IOTA: layout.lower_iota,
     Op.CONCAT: lambda node, _: call_like(node, layout.concatenate, F.create_literal(0), *node.inputs),
     Op.CAST: _lower_cast,
@@ -160,6 +164,8 @@ def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False
 
     @memoize_iteratively
     def visit(node: Node) -> Generator[Node, Node, Node]:
+        if node.op is Op.LITERAL and has_run_time_size(node.attributes):
+            return lower_sizes(node.attributes, graph.inputs)
         if node.op in (Op.INPUT, Op.LITERAL):
             return node
         if node.op in (Op.CALL, Op.GET_ITEM):

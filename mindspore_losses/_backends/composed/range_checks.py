@@ -53,7 +53,7 @@ def _compute_extremum(x: Node, primitive_class: type) -> Node:
     flat = F.reshape(x, (x.size if is_static(x.shape) else -1,))
     extremum = F.call(get_primitive(primitive_class, True), flat, F.create_literal((0,)), shape=(1,), dtype=x.dtype)
     return (
-        extremum
+        F.replace_empty_result(extremum, x, 0)
         if is_static(x.shape)
         else call_like(extremum, replace_if_empty, extremum, x, F.create_constant(0, x.dtype))
     )

@@ -22,6 +22,10 @@ def replace_if_empty(result: Tensor, x: Tensor, empty_result: Tensor) -> Tensor:
 
 
 def lower_reduction(node: Node, target: Target) -> Node:
+    return F.replace_empty_result(_call_reduction(node, target), node.inputs[0], nan if node.op is Op.MEAN else 0)
+
+
+def _call_reduction(node: Node, target: Target) -> Node:
     (x,), axes = node.inputs, node.attributes
     # Without keep_dims, an eager second derivative silently loses terms.
     primitive = get_primitive(REDUCTION_PRIMITIVES[node.op], True)

@@ -1,11 +1,10 @@
 """Rewrites that save a pass over memory wherever each op is a kernel of its own."""
 
 from collections.abc import Iterable
-from math import prod
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import is_static
+from ..._compiler.shapes import count_repeats, is_static
 
 # The ops that are linear in each input, as far as its sign goes.
 _ODD_OPS = (Op.MUL, Op.DIV, Op.PAD, Op.CORRELATE)
@@ -51,8 +50,7 @@ def _sum_broadcast(node: Node) -> Node:
     if x.op is not Op.BROADCAST or not x.size:
         return node
     source = x.inputs[0]
-    axes = range(-len(x.shape), 0) if node.attributes is None else node.attributes
-    repeat_count = prod(x.shape[axis] for axis in axes if -axis > len(source.shape) or source.shape[axis] == 1)
+    repeat_count = count_repeats(source.shape, x.shape, node.attributes)
     return F.broadcast_to(F.reduce_sum(source, node.attributes) * repeat_count, node.shape)
 
 

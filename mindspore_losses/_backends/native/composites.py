@@ -1,6 +1,7 @@
 """Replaces the composite ops of any graph by their native forms. It runs before the graph is differentiated."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import nan
 from typing import NamedTuple
 
 from ..._compiler import functions as F
@@ -73,9 +74,11 @@ def lower_composites(
         if isinstance(forms, str):
             return decomposition
         terms = forms["none"]
-        for reduction, reduce_terms in (("sum", F.reduce_sum), ("mean", F.reduce_mean)):
+        for reduction, reduce_terms, empty_result in (("sum", F.reduce_sum, 0), ("mean", F.reduce_mean, nan)):
             if reduction in forms:
-                reduced_forms[reduce_terms(terms, None)] = F.reshape(forms[reduction], (1,))
+                reduced_forms[reduce_terms(terms, None)] = F.replace_empty_result(
+                    F.reshape(forms[reduction], (1,)), terms, empty_result
+                )
         return terms
 
     return F.rewrite_nodes(roots, lower_node)

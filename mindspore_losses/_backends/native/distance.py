@@ -9,6 +9,7 @@ from ..._compat.kernels import get_kernel_class
 from ..._compiler import functions as F
 from ..._compiler.dtypes import OBJECT
 from ..._compiler.ir import Node, Op
+from ..._compiler.shapes import may_equal
 from ..._definitions.inputs import apply_mask
 from ..composed.primitives import call_kernel, call_like
 from ..constraints import MODERATE_RANGE, find_violation, is_option_in_range, supports_kernels
@@ -23,9 +24,11 @@ def _apply_to_difference(kernels: KernelPair, error: Node) -> Forms | str:
     """The kernels subtract by themselves, so a mask moves from the difference to its operands."""
     is_masked = error.op is Op.SELECT and F.is_constant(error.inputs[2], 0)
     valid_mask, difference = error.inputs[:2] if is_masked else (None, error)
-    if difference.op is not Op.SUB or any(x.shape != error.shape or -1 in x.shape for x in difference.inputs):
-        return "the kernels subtract only floats of one known shape"
-    return apply_kernel_pair(kernels, [apply_mask(x, valid_mask) for x in difference.inputs])
+    if difference.op is not Op.SUB or not all(may_equal(x.shape, error.shape) for x in difference.inputs):
+        return "the kernels subtract only floats of one shape"
+    # Run-time sizes may still differ.
+    operands = [F.broadcast_to(apply_mask(x, valid_mask), error.shape) for x in difference.inputs]
+    return apply_kernel_pair(kernels, operands)
 
 
 def _call_forward(name: str, reduction: str, x: Node, y: Node) -> Node:

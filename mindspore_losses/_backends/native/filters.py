@@ -9,7 +9,7 @@ from mindspore import ops
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import is_static
+from ..._compiler.shapes import is_known
 from ..._definitions import windows
 from ..._definitions.reducer import Reducer
 from ..composed.primitives import call_kernel, call_like, create_tensor_literal, get_primitive
@@ -57,7 +57,7 @@ def _convolve(node: Node) -> Node:
 
 
 def _select_filter_kernel(x: Node, axis: int, target: Target) -> Callable[[Node], Node] | None:
-    if not is_static(x.shape):
+    if not is_known(x.shape):
         return None
     if supports_kernels("MatMulExt", x, target):
         return _multiply_band if x.shape[axis] <= _MAX_BAND_SIZE else None
