@@ -6,6 +6,7 @@ from ._integration.explain import explain
 from .base import RegressionLoss
 from .classification import *  # noqa: F403
 from .focal import *  # noqa: F403
+from .fusion import fuse
 from .image import *  # noqa: F403
 from .linear import *  # noqa: F403
 from .patching import patch, unpatch
@@ -13,7 +14,7 @@ from .probability import *  # noqa: F403
 from .regression import *  # noqa: F403
 from .segmentation import *  # noqa: F403
 
-__all__ = ["BroadcastWarning", "RegressionLoss", "explain", "functional", "mint", "patch", "unpatch"]
+__all__ = ["BroadcastWarning", "RegressionLoss", "explain", "functional", "fuse", "mint", "patch", "unpatch"]
 __all__ += regression.__all__
 __all__ += classification.__all__
 __all__ += probability.__all__

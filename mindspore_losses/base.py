@@ -8,11 +8,11 @@ from mindspore import Tensor
 
 from ._api.configuration import create_config
 from ._api.docstrings import expand_docstring
-from ._api.formulas import create_builtin_formula, try_trace_formula
 from ._api.loss import Loss
 from ._api.signatures import with_optional_inputs
 from ._definitions.regression import CUSTOM, ERROR_FUNCTIONS
 from ._definitions.spec import LossConfig, LossSpec
+from ._fusion.formulas import create_builtin_formula, get_formula_trace
 from ._integration.dispatch import apply_loss
 
 __all__ = ["Axis", "DType", "Loss", "RegressionLoss", "with_optional_inputs"]
@@ -73,9 +73,14 @@ class RegressionLoss(Loss):
         formula = self.formula
         if getattr(formula, "__func__", formula) is type(self)._builtin_formula:
             return super()._get_config()
-        # A user's formula may read any Python state, so it is traced at every call.
-        options = {**self._get_options(), **self._custom_options, "formula": try_trace_formula(formula)}
+        options = {**self._get_options(), **self._custom_options, "formula": get_formula_trace(self).formula}
         return create_config(self._custom_spec, type(self).__name__, options, self._input_names)
+
+    def _describe_unfused(self) -> list[str]:
+        """For `explain`."""
+        is_builtin = getattr(self.formula, "__func__", None) is type(self)._builtin_formula is not None
+        reason = None if is_builtin else get_formula_trace(self).reason
+        return [reason] if reason else []
 
     @with_optional_inputs
     def construct(

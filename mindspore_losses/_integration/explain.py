@@ -1,6 +1,8 @@
 """`explain`."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import mindspore
@@ -12,6 +14,13 @@ from . import dispatch
 from .environment import create_target
 from .explanation import Explanation, explain_call
 from .selection import select_backend
+
+_is_explaining = ContextVar("is_explaining", default=False)
+is_explaining = _is_explaining.get
+
+
+class CallExplained(Exception):
+    """While `is_explaining()`, a fused function raises this with its `Explanation` instead of running."""
 
 
 class _CallIntercepted(Exception):
@@ -26,13 +35,14 @@ def explain(loss: Callable[..., Any], *inputs: Any, **keywords: Any) -> Explanat
     """Report how a call of a loss would run in the current mode, without computing it.
 
     Args:
-        loss: A loss of this package, as an object or a function.
+        loss: A loss of this package, as an object or a function, or a result of `fuse`.
         *inputs: The call's arguments. A Tensor with `None` in its shape stands for dynamic shapes.
         **keywords: The call's keyword arguments.
 
     Returns:
         An object with the fields `backend` ("cuda", "cpu", "native" or "composed"), `declined` (the reason of each
-        preferred back end) and `kernels` (what computes the value). Printing it gives a report.
+        preferred back end), `kernels` (what computes the value) and `unfused` (each op and line of your own code that
+        is not fused). `backend` is "none" where `fuse` runs the code as written. Printing the object gives a report.
 
     Raises:
         TypeError: If `loss` calls no loss of this package. The call's own errors are raised too.
@@ -43,14 +53,19 @@ def explain(loss: Callable[..., Any], *inputs: Any, **keywords: Any) -> Explanat
         >>> print(report.backend)
         composed
     """
+    token = _is_explaining.set(True)
     try:
         with dispatch.intercept_calls(_intercept_call):
             # Calling a Cell would compile it in graph mode.
             (loss.construct if isinstance(loss, nn.Cell) else loss)(*inputs, **keywords)
+    except CallExplained as result:
+        return result.args[0]
     except _CallIntercepted as interception:
         config, arguments = interception.args
     else:
         raise TypeError(f"For explain, 'loss' must be a loss of mindspore_losses, but got {loss!r}.")
+    finally:
+        _is_explaining.reset(token)
     mode = "graph" if mindspore.get_context("mode") == mindspore.GRAPH_MODE else "eager"
     call = LossCall(config, dispatch.get_input_types(config.variant, arguments), create_target(config.variant, mode))
-    return explain_call(call, select_backend(call))
+    return replace(explain_call(call, select_backend(call)), unfused=getattr(loss, "_describe_unfused", list)())

@@ -1,6 +1,6 @@
 """Describes how a call is run, for `explain` and for the log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._backends.interface import LossCall
 from .._compiler.host_scalars import hoist_host_scalars
@@ -16,15 +16,19 @@ class Explanation:
     call: str
     # "eager" or "graph".
     mode: str
-    # "cuda", "cpu", "native" or "composed".
+    # "cuda", "cpu", "native" or "composed", or "none" where `fuse` runs the code as written.
     backend: str
     # The reason of each back end that is preferred to it.
     declined: dict[str, str]
     # What computes the value: generated kernels, which are one pass over memory each, and MindSpore's ops.
     kernels: list[str]
+    # What keeps the code of `fuse` or of a `formula` from being fused, with the line that is responsible.
+    unfused: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        lines = [f"{self.call} runs on the {self.backend} back end in {self.mode} mode."]
+        manner = "as written" if self.backend == "none" else f"on the {self.backend} back end"
+        lines = [f"{self.call} runs {manner} in {self.mode} mode."]
+        lines += [f"  not fused: {reason}." for reason in self.unfused]
         lines += [f"  {name} declined: {reason}." for name, reason in self.declined.items()]
         return "\n".join([*lines, *(f"  kernel: {kernel}" for kernel in self.kernels)])
 
@@ -33,6 +37,9 @@ def _describe_call(node: Node) -> list[str]:
     function = node.attributes
     if hasattr(function, "program"):
         return list(function.program.describe_kernels())
+    if getattr(function, "name", None) == "Squeeze":
+        # It only changes the shape.
+        return []
     return [str(getattr(function, "name", None) or getattr(function, "__name__", type(function).__name__)).lstrip("_")]
 
 
@@ -41,7 +48,7 @@ def explain_call(call: LossCall, selection: Selection) -> Explanation:
     if backend.is_fused and not call.is_static:
         kernels = ["generated for each shape when the graph runs"]
     else:
-        lowered = backend.lower(hoist_host_scalars(backend.build_graph(call, target))[0], target)
+        lowered = backend.lower(hoist_host_scalars(backend.build_graph(selection.call, target))[0], target)
         calls = [node for node in sort_topologically(lowered.outputs) if node.op is Op.CALL]
         kernels = [kernel for node in calls for kernel in _describe_call(node)]
     types = ", ".join(f"{x.attributes}: {x.dtype}{list(x.shape)}" for x in call.inputs)

@@ -8,7 +8,7 @@ from mindspore import Parameter, mint, nn, ops
 
 import mindspore_losses as losses
 from mindspore_losses import RegressionLoss
-from mindspore_losses._api.formulas import try_trace_formula
+from mindspore_losses._fusion.formulas import trace_formula
 
 
 class ScaledLoss(RegressionLoss):
@@ -22,7 +22,8 @@ class ScaledLoss(RegressionLoss):
 
 class CosineLoss(RegressionLoss):
     def formula(self, error, logits, labels):
-        return 1 - ops.cos(error)
+        # A formula that reads a shape runs on tensors.
+        return 1 - ops.cos(error.reshape(error.shape))
 
 
 class AllFunctionsLoss(RegressionLoss):
@@ -52,7 +53,7 @@ class FormulaOnTensors(nn.Cell):
 
 def test_traced_formula_matches_tensor_ops(all_modes_and_backends):
     x, y, loss = make_normal(50), make_normal(50, seed=1), AllFunctionsLoss("none")
-    assert try_trace_formula(loss.formula) is not None
+    assert trace_formula(loss.formula).formula is not None
     assert_close(loss(x, y), FormulaOnTensors(loss)(x, y), atol=2e-5)
     for position in (0, 1):
         expected = compute_gradient(FormulaOnTensors(loss), x, y, position=position)
@@ -67,12 +68,12 @@ class PiecewiseLoss(RegressionLoss):
 
 def test_gradients_at_breakpoints_match_tensor_ops(all_modes_and_backends):
     x, y, loss = make_tensor([0, 1]), make_tensor([0, 0]), PiecewiseLoss("none")
-    assert try_trace_formula(loss.formula) is not None
+    assert trace_formula(loss.formula).formula is not None
     assert_close(compute_gradient(loss, x, y), compute_gradient(FormulaOnTensors(loss), x, y))
 
 
 def test_untraceable_formula_runs_on_tensors(all_modes_and_backends):
-    assert try_trace_formula(CosineLoss().formula) is None
+    assert trace_formula(CosineLoss().formula).formula is None
     inputs = (
         make_tensor([1, NAN, 2], "float16"),
         make_tensor(0, "uint8"),
@@ -158,14 +159,14 @@ def test_subclass_extends_builtin_formula(base, options, terms):
             return 2 * super().formula(error, logits, labels)
 
     x, y, loss = make_tensor([0.5, -3]), make_tensor([0, 0]), DoubledLoss(reduction="none", **options)
-    assert try_trace_formula(loss.formula) is not None
+    assert trace_formula(loss.formula).formula is not None
     assert_close(loss(x, y), 2 * np.array(terms))
     assert_close(base(**options).formula(x - y, x, y), terms)
 
 
 class CosineWeightedHuberLoss(losses.HuberLoss):
     def formula(self, error, logits, labels):
-        return ops.cos(labels) * super().formula(error, logits, labels)
+        return ops.cos(labels.reshape(labels.shape)) * super().formula(error, logits, labels)
 
 
 def test_untraceable_formula_calls_builtin_formula_on_tensors(mode):
@@ -189,7 +190,7 @@ def test_overridden_formula_keeps_root_and_label_reshape():
 
 
 def test_builtin_formula_is_not_traced(monkeypatch):
-    monkeypatch.setattr(losses.base, "try_trace_formula", lambda formula: pytest.fail("the formula was traced"))
+    monkeypatch.setattr(losses.base, "get_formula_trace", lambda formula: pytest.fail("the formula was traced"))
     assert_close(losses.HuberLoss()(make_tensor([3]), make_tensor([0])), 2.5)
 
 

@@ -11,8 +11,11 @@ from helpers import assert_close, make_tensor
 from mindspore import Tensor, mint, ops
 
 from mindspore_losses import RegressionLoss
-from mindspore_losses._api.formulas import try_trace_formula
-from mindspore_losses._compiler.tracing import TRACEABLE_FUNCTIONS
+from mindspore_losses._fusion.formulas import trace_formula
+
+
+def try_trace_formula(formula):
+    return trace_formula(formula).formula
 
 
 class Norm(Enum):
@@ -71,11 +74,12 @@ TRACEABLE_CONDITIONS = {
     "nested attribute": lambda self: self.settings.norm is L1,
     "class name": lambda self: self.__class__.__name__ == "BranchingLoss",
     "scalar functions": lambda self: math.isclose(np.sqrt(4.0), 2),
-}
-OTHER_CONDITIONS = {
     "isinstance": lambda self: isinstance(self.norm, Norm),
     "type": lambda self: type(self.powers) is list,
     "hasattr": lambda self: hasattr(self, "norm"),
+    "list truth": lambda self: bool(self.powers),
+}
+OTHER_CONDITIONS = {
     "format": lambda self: f"{self.norm}" == "Norm.L1",
     "object ==": lambda self: self.settings == self.settings,
     "object truth": lambda self: bool(self.queue),
@@ -153,36 +157,3 @@ def test_traces_are_equal_only_for_equal_constants():
     assert trace_with_constant(0.0) != trace_with_constant(-0.0)
     # The constant 1 is not the value with index 1.
     assert trace_with_constant(1) != try_trace_formula(lambda error, logits, labels: logits / error)
-
-
-def get_arguments(name, x, y):
-    if name in ("where", "select"):
-        return x > y, x, y
-    if name in ("clamp", "clip"):
-        return x, 0.75, 1.5
-    if name.startswith("logical"):
-        return x > 1, y > 0.75
-    is_binary = name.startswith(("add", "sub", "mul", "div", "pow", "less", "greater", "max", "min")) or "equal" in name
-    return (x, y) if is_binary else (x,)
-
-
-@pytest.mark.parametrize("name", TRACEABLE_FUNCTIONS)
-def test_every_spelling_of_a_function_matches_tensor_ops(name):
-    x, y = make_tensor([0.5, 1, 2]), make_tensor([1, 1, 0.5])
-    primitives = [value() for key, value in vars(ops).items() if key != name and key.lower() == name.replace("_", "")]
-    functions = [getattr(module, name) for module in (ops, mint, mint.nn.functional) if hasattr(module, name)]
-    # The method is spelled out in source, since a formula that uses getattr is not traced.
-    functions.append(eval(f"lambda *arguments: arguments[0].{name}(*arguments[1:])"))
-    traced_count = 0
-    for function in functions + primitives:
-        loss = RegressionLoss("none")
-        loss.formula = lambda error, logits, labels, function=function: function(*get_arguments(name, logits, labels))
-        if try_trace_formula(loss.formula) is not None:
-            traced_count += 1
-            try:
-                expected = loss.formula(x - y, x, y).asnumpy()
-            except (RuntimeError, AttributeError):
-                # Some mint functions have no CPU kernel, and tensors lack a few of the methods.
-                continue
-            assert_close(loss(x, y), expected)
-    assert traced_count

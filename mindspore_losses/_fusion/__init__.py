@@ -1,0 +1,1 @@
+"""Traces losses that are written in ordinary MindSpore code, for `fuse` and for `RegressionLoss.formula`."""

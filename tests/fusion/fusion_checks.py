@@ -1,0 +1,74 @@
+"""Compares a fused function with the code as written, in the current mode."""
+
+import math
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, mint, nn, ops
+
+import mindspore_losses as losses
+from mindspore_losses import explain, fuse
+from mindspore_losses._integration.codegen import define_function
+
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
+_SCOPE = {"ms": ms, "ops": ops, "mint": mint, "nn": nn, "np": np, "math": math, "Tensor": Tensor, "losses": losses}
+
+
+def define_source(parameters, *statements, **scope):
+    """A function whose source MindSpore's graph compiler can read."""
+    return define_function([parameters], list(statements), {**_SCOPE, "F": mint.nn.functional, **scope})
+
+
+def run_in_mode(function, *inputs):
+    return (ms.jit(function) if ms.get_context("mode") == ms.GRAPH_MODE else function)(*inputs)
+
+
+def flatten_arrays(results):
+    if isinstance(results, (tuple, list, dict)):
+        items = results.values() if isinstance(results, dict) else results
+        return [array for item in items for array in flatten_arrays(item)]
+    return [results.asnumpy() if isinstance(results, Tensor) else np.asarray(results)]
+
+
+def assert_same_results(actual, expected, tolerance=None):
+    actual, expected = flatten_arrays(actual), flatten_arrays(expected)
+    assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected]
+    for index, (first, second) in enumerate(zip(actual, expected, strict=True)):
+        rtol = max(tolerance or 0, TOLERANCES[second.dtype.name]) if second.dtype.kind == "f" else 0
+        first, second = first.astype("float64"), second.astype("float64")
+        magnitudes = np.abs(second[np.isfinite(second)])
+        atol = rtol * (np.median(magnitudes) + 0.01 if magnitudes.size else 0)
+        np.testing.assert_allclose(first, second, rtol, atol, err_msg=f"result {index}")
+
+
+def compute_value_and_gradients(function, inputs, parameters=None):
+    """The results, and the gradients of a weighted sum of them for each float input and each of `parameters`."""
+    names = ", ".join(f"input_{index}" for index in range(len(inputs)))
+    weighted = define_source(
+        names,
+        f"results = function({names})",
+        "total = 0",
+        "for x in results if isinstance(results, (tuple, list)) else (results,):",
+        "    total = total + (x.astype(ms.float64).reshape(-1) * weights[: x.size]).sum()",
+        "return total, results",
+        function=function,
+        weights=Tensor(np.random.default_rng(1).uniform(0.5, 1.5, 200_000)),
+    )
+    positions = tuple(index for index, x in enumerate(inputs) if "float" in x.asnumpy().dtype.name)
+    if not positions:
+        return run_in_mode(define_source(names, f"return function({names})", function=function), *inputs)
+    step = ms.value_and_grad(weighted, positions, parameters or None, has_aux=True)
+    (_, results), gradients = run_in_mode(define_source(names, f"return step({names})", step=step), *inputs)
+    return results, gradients
+
+
+def assert_matches_code(code, *inputs, unfused_count=0, tolerance=None):
+    """`unfused_count` is the number of ops that run between the fused parts, or None for code that runs as written."""
+    fused, parameters = fuse(code), code.trainable_params() if isinstance(code, nn.Cell) else None
+    report = explain(fused, *inputs)
+    if unfused_count is None:
+        assert report.backend == "none", report
+    else:
+        assert report.backend != "none" and len(report.unfused) == unfused_count, report
+    expected = compute_value_and_gradients(code, inputs, parameters)
+    assert_same_results(compute_value_and_gradients(fused, inputs, parameters), expected, tolerance)
