@@ -1,0 +1,1 @@
+"""Generated programs that compare each built-in loss with its replacement."""
