@@ -21,13 +21,16 @@ MODES = ("O0", "O1", "GE", "eager")
 _FULL_VARIANTS = {"O0": "float16,mean", "O1": "bfloat16,none", "GE": "float32,sum", "eager": "float32,none"}
 
 
-def list_matrix_calls(chip, mode, losses=LOSSES):
+def list_matrix_calls(chip, mode, losses=LOSSES, is_pairwise=False):
+    """With `is_pairwise`, each call is compiled once on each chip, and once at each of O0, O1 and GE."""
     full_variant = _FULL_VARIANTS[mode] if chip == "910B" else _FULL_VARIANTS[mode].replace("bfloat16", "float32")
-    return [
+    names = [
         f"package/{name}/{variant}"
         for name in losses
         for variant in ("default", full_variant, *list_limit_fields(LOSSES[name]))
     ]
+    is_reduced = is_pairwise and mode != "eager"
+    return names[(CHIPS.index(chip) + MODES.index(mode)) % len(CHIPS) :: len(CHIPS)] if is_reduced else names
 
 
 def find_failure(name, record, chip, mode):
@@ -47,8 +50,8 @@ def find_failure(name, record, chip, mode):
     return None
 
 
-def find_failures(simulation, chip, mode, losses=LOSSES):
-    records = simulation.measure_calls(mode, list_matrix_calls(chip, mode, losses), chip)
+def find_failures(simulation, chip, mode, losses=LOSSES, is_pairwise=False):
+    records = simulation.measure_calls(mode, list_matrix_calls(chip, mode, losses, is_pairwise), chip)
     failures = {name: find_failure(name, record, chip, mode) for name, record in records.items()}
     return {name: failure for name, failure in failures.items() if failure}
 

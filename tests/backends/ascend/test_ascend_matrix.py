@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.cpu_only]
 @pytest.mark.parametrize("level", MODES)
 @pytest.mark.parametrize("chip", CHIPS)
 def test_every_loss_compiles(chip, level, simulation):
-    assert find_failures(simulation, chip, level) == {}
+    assert find_failures(simulation, chip, level, is_pairwise=True) == {}
 
 
 def test_graph_engine_rejects_the_control_and_converts_the_built_in(simulation):

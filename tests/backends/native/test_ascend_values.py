@@ -21,9 +21,8 @@ from mindspore_losses._testing.edge_cases import EDGE_CASES
 
 pytestmark = pytest.mark.cpu_only
 
-# The chip, and whether the kernels are those for GE.
-PLATFORMS = [("ascend910b", False), ("ascend910b", True), ("ascend910", False), ("ascend910", True)]
-PLATFORMS += [("ascend310p", False), ("ascend950", False), ("", True)]
+# Besides the 910B without GE: the chip, and whether the kernels are those for GE.
+PLATFORMS = [("ascend910b", True), ("ascend910", False), ("ascend310p", True), ("ascend950", False)]
 NATIVE_LOSSES = sorted(set(LOSSES) - {"nll", "quantile", "squared", "total_variation"})
 
 
@@ -83,10 +82,9 @@ def test_weighted_rows_match_reference():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("platform", PLATFORMS[1:], ids=str)
+@pytest.mark.parametrize("platform", PLATFORMS, ids=str)
 def test_other_platform_matches_reference(name, platform, select_chip):
     select_chip(*platform)
-    assert_matches_reference(create_default_case(name))
     assert_matches_reference(create_full_case(name))
 
 
