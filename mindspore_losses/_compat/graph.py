@@ -1,6 +1,8 @@
 """Primitives that rely on undocumented behaviour of the graph compiler."""
 
+from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 from mindspore import ops
 
@@ -22,3 +24,21 @@ class GradientMarker(ops.Primitive):
     def __init__(self) -> None:
         super().__init__("InsertGradientOf")
         self.add_prim_attr("serial_number", next(_serial_numbers))
+
+
+class PlannerPrimitive(ops.PrimitiveWithInfer):
+    """Runs `plan` while a graph is compiled. Its result, usually a function to call, is a constant of the graph.
+
+    `plan` takes MindSpore's description of each argument: a dict of its dtype, shape and constant value.
+    """
+
+    def __init__(self, plan: Callable[..., Any]) -> None:
+        super().__init__("PlanLoss")
+        self.set_const_prim(True)
+        # An export must not be given the function of an earlier run.
+        self.add_prim_attr("forbid_reuse_result", True)
+        self.add_prim_attr("serial_number", next(_serial_numbers))
+        self.plan = plan
+
+    def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
+        return {"dtype": None, "shape": None, "value": self.plan(*arguments)}

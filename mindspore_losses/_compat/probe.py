@@ -10,6 +10,13 @@ VERSION = tuple(map(int, mindspore.__version__.split(".")[:2]))
 MISSING_NAMES: list[str] = []
 
 
+def require_name_in_code(module_name: str, path: str, name: str) -> None:
+    """Record `name` as missing unless the function at `path` uses it, as an attribute or a local variable."""
+    code = find_private_name(module_name, f"{path}.__code__")
+    if code is not None and name not in (*code.co_names, *code.co_varnames):
+        MISSING_NAMES.append(f"{name} in {module_name}.{path}")
+
+
 def find_private_name(module_name: str, path: str, default: Any = None) -> Any:
     """The attribute at the dotted `path` of a module, or `default`."""
     try:

@@ -20,6 +20,7 @@ from .._backends.dtypes import MINDSPORE_DTYPES, NAMES_BY_DTYPE
 from .._backends.interface import OWNER, InputType, LossCall
 from .._backends.target import Target
 from .._compat import amp
+from .._compat.graph import PlannerPrimitive
 from .._compiler.ir import Node
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.spec import LossConfig, LossVariant
@@ -30,7 +31,6 @@ from .explanation import explain_call
 from .graph_kernels import create_binder
 from .operands import Description, configure_call, is_unknown, prepare_operands
 from .plain import lower_differentiable
-from .planner import PlannerPrimitive
 from .selection import Selection, logger, select_backend
 
 __all__ = ["apply_loss", "apply_options", "clear_compile_cache", "use_backends"]

@@ -50,8 +50,8 @@ def _get_vocab_group(variant: LossVariant) -> RankGroup | None:
 def _get_eager_grad_order(grad_count: int) -> int:
     if not autograd.is_grad_enabled():
         return 0
-    # Without all of its private names, the count is not reliable.
-    return 2 if grad_count > 1 or MISSING_NAMES else 1
+    # A recording whose start was not found may be nested too. MindSpore's own differentiation serves every order.
+    return 1 if grad_count == 1 and not MISSING_NAMES else 2
 
 
 def is_cuda_enabled() -> bool:

@@ -10,12 +10,11 @@ from .._backends.composed import lower_graph
 from .._backends.composed.primitives import call_like, get_primitive
 from .._backends.dtypes import MINDSPORE_DTYPES
 from .._backends.target import Target
-from .._compat.graph import MAKE_TUPLE, GradientMarker
+from .._compat.graph import MAKE_TUPLE, GradientMarker, PlannerPrimitive
 from .._compiler import functions as F
 from .._compiler.ir import Graph, Node
 from .._compiler.shapes import Shape, is_static
 from .codegen import CompiledFunction, generate_function
-from .planner import PlannerPrimitive
 
 
 class GradOutput(NamedTuple):

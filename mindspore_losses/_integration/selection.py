@@ -8,6 +8,7 @@ from .._backends.generated import GeneratedBackend
 from .._backends.interface import Backend, LossCall
 from .._backends.registry import BACKENDS, COMPOSED
 from .._compat.probe import MISSING_NAMES
+from .._compat.versions import find_self_check_failure
 from .._compiler.chunked_map import contains_chunked_map
 from .._compiler.ir import Graph, Op, sort_topologically
 from .._compiler.ops import OP_INFOS
@@ -28,17 +29,20 @@ class Selection(NamedTuple):
 
 
 @cache
-def _report_missing_names() -> str:
-    reason = f"this version of MindSpore lacks {', '.join(MISSING_NAMES)}"
-    logger.warning("Losses run as composed graphs, since %s.", reason)
+def _report_incompatibility() -> str | None:
+    reason = (
+        f"this version of MindSpore lacks {', '.join(MISSING_NAMES)}" if MISSING_NAMES else find_self_check_failure()
+    )
+    if reason:
+        logger.warning("Losses run as composed graphs, since %s.", reason)
     return reason
 
 
 def _get_autodiff_reason(call: LossCall) -> str | None:
     """Why the call cannot have a custom gradient."""
     target = call.target
-    if MISSING_NAMES:
-        return _report_missing_names()
+    if reason := _report_incompatibility():
+        return reason
     if target.is_exporting:
         return "the graph is being exported"
     if target.is_tracing:

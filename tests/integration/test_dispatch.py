@@ -72,7 +72,7 @@ DEGRADED_SCRIPT = """
 import logging, sys
 import mindspore as ms
 logging.basicConfig(stream=sys.stdout)
-{damage}
+{breakage}
 from mindspore_losses import CrossEntropyLoss, explain
 for mode in (ms.PYNATIVE_MODE, ms.GRAPH_MODE):
     ms.set_context(mode=mode)
@@ -85,15 +85,15 @@ for mode in (ms.PYNATIVE_MODE, ms.GRAPH_MODE):
 @pytest.mark.slow
 @pytest.mark.cpu_backend
 @pytest.mark.parametrize(
-    ("damage", "message"),
+    ("breakage", "message"),
     [
         ("sys.modules['llvmlite'] = None", "llvmlite"),
         ("import llvmlite.binding as b; b.create_mcjit_compiler = b.create_lljit_compiler = None", "llvmlite"),
         ("del ms.common._Function", "mindspore.common._Function"),
     ],
 )
-def test_missing_dependency_falls_back_with_a_log_line(damage, message, tmp_path):
-    (tmp_path / "script.py").write_text(DEGRADED_SCRIPT.format(damage=damage))
+def test_missing_dependency_falls_back_with_a_log_line(breakage, message, tmp_path):
+    (tmp_path / "script.py").write_text(DEGRADED_SCRIPT.format(breakage=breakage))
     lines = [
         line for line in get_python_output("script.py").splitlines() if line.startswith("WARNING:mindspore_losses")
     ]

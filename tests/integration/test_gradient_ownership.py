@@ -10,8 +10,9 @@ from helpers import FunctionCell, assert_close, compute_gradient, make_normal, m
 from mindspore import Parameter, Tensor, nn, ops
 
 from mindspore_losses import CrossEntropyLoss, L1Loss, MSELoss, RegressionLoss
+from mindspore_losses._compat.autograd import reset_autograd_state
 from mindspore_losses._compat.probe import VERSION
-from mindspore_losses._integration import environment
+from mindspore_losses._integration import eager, environment
 from mindspore_losses._testing import Case, SampleInput, create_default_case, create_full_case
 
 
@@ -141,17 +142,36 @@ def test_argument_at_a_requested_and_an_unrequested_position(backend):
     assert_close(ms.grad(compute_loss, 1)(x, x), expected)
 
 
-@pytest.mark.parametrize("writes_view", [False, True])
-def test_gradient_flows_through_an_argument_that_is_written_in_place(writes_view, backend):
+@pytest.mark.parametrize("write", [ops.assign, Tensor.copy_], ids=["assign", "copy_"])
+def test_unrequested_argument_that_is_written_in_place(write, backend):
+    """The labels' gradient is skipped. That is right only while MindSpore rejects or ignores such a write."""
+
     def compute_loss(loss, x, y):
-        (y.view(-1) if writes_view else y).add_(3 * x)
+        write(y, 3 * x)
+        assert_close(y, [3, 6])
         return loss(x, y)
 
-    actual, expected = (
-        ms.grad(lambda x, y, loss=loss: compute_loss(loss("sum"), x, y))(make_tensor([1, 2]), make_tensor([0, 0]))
-        for loss in (MSELoss, nn.MSELoss)
-    )
-    assert_close(actual, expected)
+    def find_outcome(loss):
+        try:
+            return ms.grad(lambda x, y: compute_loss(loss, x, y))(make_tensor([1, 2]), make_tensor([0, 0])).tolist()
+        except RuntimeError as error:
+            reset_autograd_state()
+            return str(error).splitlines()[0]
+
+    assert find_outcome(MSELoss("sum")) == find_outcome(nn.MSELoss("sum"))
+
+
+@pytest.mark.skipif(VERSION != (2, 10), reason="other versions report no argument")
+def test_wrongly_excluded_argument_would_lose_its_gradient(monkeypatch):
+    def compute_gradient_of_labels():
+        return ms.grad(lambda x, y: MSELoss("sum")(x, y) + 0 * y.sum(), 1)(x + 0, labels)
+
+    x, labels = make_tensor([1, 2]), make_tensor([0, 0])
+    assert_close(compute_gradient_of_labels(), [-2, -4])
+    arguments = []
+    monkeypatch.setattr(eager, "requires_grad", lambda x: arguments.append(x) or True)
+    monkeypatch.setattr(eager, "find_unrequested_arguments", lambda: arguments[1:])
+    assert_close(compute_gradient_of_labels(), [0, 0])
 
 
 def test_precomputed_gradient_is_not_changed_by_accumulation(backend):
