@@ -14,11 +14,11 @@ import mindspore
 from mindspore import Tensor, nn
 
 from .._compat import amp
+from .._compat.graph import PlannerPrimitive
 from .._compat.operators import is_plain_tensor
 from .._integration.environment import create_target
 from .._integration.explain import CallExplained, is_explaining
 from .._integration.explanation import Explanation, explain_call
-from .._integration.planner import PlannerPrimitive
 from .caches import ProgramCache, get_instance_caches
 from .calls import TRACED_FUNCTION_ATTRIBUTE
 from .guards import SCALAR_TYPES
