@@ -106,8 +106,8 @@ class GeneratedBackend:
         limit = self._generator.MAX_CONSTANT_COUNT
         return f"the formula has more than {limit} constants" if _count_constants(call.graph) > limit else None
 
-    def build_graph(self, call: LossCall, target: Target) -> Graph:
-        return Graph(call.inputs, _lower_composites(call.composite_graph.outputs))
+    def lower_composites(self, graph: Graph, target: Target) -> Graph:
+        return Graph(graph.inputs, _lower_composites(graph.outputs))
 
     def decompose(self, graph: Graph) -> Graph:
         supported = self._generator.SUPPORTED_OPS

@@ -111,8 +111,8 @@ class Backend(Protocol):
     def get_fallback_reason(self, call: LossCall, target: Target) -> str | None:
         """Why this back end declines the call, or None."""
 
-    def build_graph(self, call: LossCall, target: Target) -> Graph:
-        """The graph whose value and first-order gradients this back end runs."""
+    def lower_composites(self, graph: Graph, target: Target) -> Graph:
+        """Any graph, with this back end's form of each composite op. The result has first-order gradients only."""
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         """The same outputs from CALL, GET_ITEM and LITERAL nodes alone. The result need not be differentiable."""

@@ -6,7 +6,6 @@ from inspect import signature
 from typing import Any
 
 from . import functions as F
-from .autodiff import compute_vjp
 from .ir import Node, Op
 
 
@@ -45,13 +44,3 @@ def get_composite_arguments(node: Node) -> tuple[Any, ...]:
 
 def decompose_composites(roots: Iterable[Node]) -> tuple[Node, ...]:
     return F.rewrite_nodes(roots, lambda node: node.inputs[0] if node.op is Op.COMPOSITE else node)
-
-
-@define_composite
-def compute_inner_gradient(source: Node, *outputs_and_gradients: tuple[Node, Node]) -> Node:
-    """The gradient of `source`, for a definition that differentiates part of itself.
-
-    A back end that replaces a composite op between `source` and the outputs derives this gradient again.
-    """
-    (gradient,) = compute_vjp(dict(outputs_and_gradients), [source])
-    return F.create_constant(0, source.dtype, source.shape) if gradient is None else gradient

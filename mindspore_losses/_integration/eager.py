@@ -214,7 +214,7 @@ class EagerLoss:
 
     def __init__(self, call: LossCall, selection: Selection) -> None:
         self.call, self.selection = call, selection
-        self.graph = selection.backend.build_graph(call, call.target)
+        self.graph = selection.backend.lower_composites(call.composite_graph, call.target)
         self._is_recorded = call.target.eager_grad_order > 0 and not selection.uses_mindspore_autodiff
         self._float_indices = [
             index for index, x in enumerate(call.arguments) if x is not None and x.dtype in FLOAT_DTYPES

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import mindspore
 from mindspore import nn
 
+from .._backends.constraints import round_option_bounds
 from .._backends.interface import LossCall
 from .._definitions.spec import LossConfig
 from . import dispatch
@@ -67,5 +68,6 @@ def explain(loss: Callable[..., Any], *inputs: Any, **keywords: Any) -> Explanat
     finally:
         _is_explaining.reset(token)
     mode = "graph" if mindspore.get_context("mode") == mindspore.GRAPH_MODE else "eager"
-    call = LossCall(config, dispatch.get_input_types(config.variant, arguments), create_target(config.variant, mode))
+    target = create_target(config.variant, mode)._replace(option_bounds=round_option_bounds(config.scalar_values))
+    call = LossCall(config, dispatch.get_input_types(config.variant, arguments), target)
     return replace(explain_call(call, select_backend(call)), unfused=getattr(loss, "_describe_unfused", list)())

@@ -48,7 +48,8 @@ def explain_call(call: LossCall, selection: Selection) -> Explanation:
     if backend.is_fused and not call.is_static:
         kernels = ["generated for each shape when the graph runs"]
     else:
-        lowered = backend.lower(hoist_host_scalars(backend.build_graph(selection.call, target))[0], target)
+        graph = backend.lower_composites(selection.call.composite_graph, target)
+        lowered = backend.lower(hoist_host_scalars(graph)[0], target)
         calls = [node for node in sort_topologically(lowered.outputs) if node.op is Op.CALL]
         kernels = [kernel for node in calls for kernel in _describe_call(node)]
     types = ", ".join(f"{x.attributes}: {x.dtype}{list(x.shape)}" for x in call.inputs)

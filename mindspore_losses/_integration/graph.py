@@ -25,7 +25,7 @@ def plan_graph_gradients(call: LossCall, backend: Backend) -> GradientPlan:
     # Under an eager gradient, Python code runs between the forward and the backward graph.
     is_under_eager_grad = call.target.eager_grad_order > 0
     policy = ResidualPolicy(backend.is_fused, is_under_eager_grad, is_under_eager_grad)
-    return plan_gradients(backend.build_graph(call, call.target), call.inputs, policy)
+    return plan_gradients(backend.lower_composites(call.composite_graph, call.target), call.inputs, policy)
 
 
 def define_derivative(call: LossCall, inputs: Sequence[Node], derivations: Sequence[Derivation]) -> list[Node | None]:

@@ -112,7 +112,7 @@ class KernelBinder(GraphBinder):
         return self._call_op(call.inputs, [*call.graph.outputs, *residuals], self._specialize_forward), residuals
 
     def _create_forward_launch(self, shapes: Shapes, is_differentiated: bool, constants: Constants | None) -> Launch:
-        graph = self._backend.build_graph(self._get_call(shapes), self._target)
+        graph = self._backend.lower_composites(self._get_call(shapes).composite_graph, self._target)
         plan = self._get_plan(shapes) if is_differentiated else GradientPlan(graph, graph.outputs, (), ())
         outputs = [(x, BufferSlice(index)) for index, x in enumerate(plan.values, len(shapes))]
         index = len(shapes) + len(outputs)

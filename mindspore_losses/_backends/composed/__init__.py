@@ -18,8 +18,8 @@ class ComposedBackend:
     def get_fallback_reason(self, call: LossCall, target: Target) -> str | None:
         return None
 
-    def build_graph(self, call: LossCall, target: Target) -> Graph:
-        return hoist_range_checks(call.graph, target)
+    def lower_composites(self, graph: Graph, target: Target) -> Graph:
+        return hoist_range_checks(Graph(graph.inputs, decompose_composites(graph.outputs)), target)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         return lower_graph(lower_chunked_maps(graph, target, BodyCompiler(decompose_composites, self.lower)), target)

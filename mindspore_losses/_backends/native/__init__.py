@@ -28,8 +28,8 @@ class NativeBackend:
             return None
         return reasons[0] if reasons else "no kernel of the device makes this loss cheaper"
 
-    def build_graph(self, call: LossCall, target: Target) -> Graph:
-        return hoist_range_checks(Graph(call.inputs, lower_composites(call.composite_graph.outputs, target)), target)
+    def lower_composites(self, graph: Graph, target: Target) -> Graph:
+        return hoist_range_checks(Graph(graph.inputs, lower_composites(graph.outputs, target)), target)
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         graph = lower_chunked_maps(graph, target, BodyCompiler(partial(lower_composites, target=target), self.lower))

@@ -104,7 +104,7 @@ def lower_bce(target: Target, p: Node, y: Node, weight: Node | None) -> Forms | 
     if reason := find_violation("BinaryCrossEntropy BinaryCrossEntropyGrad", p, target):
         return reason
     # The forward kernel does not broadcast a weight.
-    if weight is not None and (weight.shape != p.shape or -1 in p.shape):
+    if weight is not None and weight.shape != p.shape:
         terms = apply_kernel_pair(_BCE_KERNELS, (p, y), _compute_label_derivative(compute_bce_terms, p, y, None))
         return {"none": apply_weight(terms["none"], weight)}
     operands = (p, y) if weight is None else (p, y, weight)

@@ -1,12 +1,11 @@
 """Replaces the composite ops of any graph by their native forms. It runs before the graph is differentiated."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from math import nan
-from typing import NamedTuple
 
 from ..._compiler import functions as F
-from ..._compiler.composites import compute_inner_gradient, get_composite_arguments
-from ..._compiler.ir import Node, Op, sort_topologically
+from ..._compiler.composites import get_composite_arguments
+from ..._compiler.ir import Node, Op
 from ..._definitions import binary, focal, probability, regression, softmax, windows
 from ..target import Target
 from . import binary as native_binary
@@ -34,21 +33,6 @@ LOWERINGS: dict[Callable[..., Node], Callable[..., Forms | str]] = {
 }
 
 
-class _LoweredRule(NamedTuple):
-    """A VJP rule may recompute composite ops, which do not exist until it is applied."""
-
-    rule: F.VjpRule
-    target: Target
-
-    def __call__(self, *nodes: Node) -> Sequence[Node | None]:
-        gradients = self.rule(*nodes)
-        roots = [x for x in gradients if x is not None]
-        if not any(x.op is Op.COMPOSITE for x in sort_topologically(roots, nodes)):
-            return gradients
-        lowered = iter(lower_composites(roots, self.target))
-        return [x if x is None else next(lowered) for x in gradients]
-
-
 def lower_composites(
     roots: Iterable[Node], target: Target, reasons: list[str | None] | None = None
 ) -> tuple[Node, ...]:
@@ -56,17 +40,11 @@ def lower_composites(
     reduced_forms: dict[Node, Node] = {}
 
     def lower_node(node: Node) -> Node:
-        name = node.attributes[0] if node.op in (Op.CUSTOM_VJP, Op.COMPOSITE) else None
-        if node.op is Op.CUSTOM_VJP and not isinstance(name, _LoweredRule):
-            rule = _LoweredRule(node.attributes[0], target)
-            return Node(node.op, node.inputs, node.shape, node.dtype, (rule, *node.attributes[1:]))
-        if name is compute_inner_gradient:
-            return compute_inner_gradient(*get_composite_arguments(node)).inputs[0]
         decomposition = node.inputs[0] if node.op is Op.COMPOSITE else node
         if node.op is Op.NORM:
             forms = lower_norm(target, node)
-        elif node.op is Op.COMPOSITE and name in LOWERINGS:
-            forms = LOWERINGS[name](target, *get_composite_arguments(node))
+        elif node.op is Op.COMPOSITE and node.attributes[0] in LOWERINGS:
+            forms = LOWERINGS[node.attributes[0]](target, *get_composite_arguments(node))
         else:
             return reduced_forms.get(node, decomposition)
         if reasons is not None:

@@ -112,8 +112,15 @@ def create_call(name):
     if implementation in ("mint", "mint_mirror"):
         sample.inputs = [x.astype(np.int64) if x.dtype.kind == "i" else x for x in sample.inputs]
         loss = getattr(ms.mint.nn if implementation == "mint" else mint.nn, MINT_CLASSES[row])()
-    elif implementation == "baseline":
+    elif implementation.endswith("baseline"):
         loss = sample.create_baseline()[1]
     else:
         loss = CONTROLS[implementation]() if implementation in CONTROLS else sample.create_loss()
-    return TRANSFORMS.get(implementation, ValueAndGradient)(loss), sample.create_tensors()
+    cell, inputs = TRANSFORMS.get(implementation, ValueAndGradient)(loss), sample.create_tensors()
+    if implementation.startswith("dynamic"):
+        is_batched = [x.shape[:1] == inputs[0].shape[:1] for x in inputs]
+        inputs = [
+            ms.Tensor(shape=(None, *x.shape[1:]), dtype=x.dtype) if flag else x
+            for x, flag in zip(inputs, is_batched, strict=True)
+        ]
+    return cell, inputs

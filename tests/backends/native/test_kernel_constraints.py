@@ -7,14 +7,12 @@ from mindspore_losses._backends import constraints
 from mindspore_losses._backends.composed import ComposedBackend
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.native import NativeBackend
-from mindspore_losses._backends.native.composites import lower_composites
 from mindspore_losses._backends.target import Target
 from mindspore_losses._compat.kernels import KERNEL_CLASSES
 from mindspore_losses._compiler import functions as F
 from mindspore_losses._compiler.autodiff import compute_vjp
-from mindspore_losses._compiler.composites import compute_inner_gradient
-from mindspore_losses._compiler.ir import Graph, Op, create_graph, sort_topologically
-from mindspore_losses._definitions import regression, softmax
+from mindspore_losses._compiler.ir import Graph, Op, sort_topologically
+from mindspore_losses._definitions import regression
 from mindspore_losses._integration import dispatch
 from mindspore_losses._testing import LOSSES, SampleInput, create_default_case, create_full_case
 
@@ -48,7 +46,7 @@ def list_kernels(graph, target, backend=NativeBackend):
 
 
 def list_loss_kernels(case, target, backend=NativeBackend):
-    return list_kernels(backend().build_graph(create_call(case, target), target), target, backend)
+    return list_kernels(backend().lower_composites(create_call(case, target).composite_graph, target), target, backend)
 
 
 def test_every_kernel_has_a_row():
@@ -111,27 +109,11 @@ def test_option_bounds_are_limits_of_the_table(values, expected):
     assert constraints.round_option_bounds(values) == expected
 
 
-def list_expression_kernels(value):
-    inputs = create_graph(value).inputs
-    return set(list_kernels(Graph(inputs, lower_composites([value], ASCEND_910B)), ASCEND_910B))
-
-
 def test_losses_inside_an_expression_get_their_kernels():
     x, y = (F.create_input(name, (4, 3), "float32") for name in "xy")
     squared = F.reduce_mean(regression.compute_squared_error(F.exp(x) - y), None)
     smooth = regression.compute_smooth_l1(x - 2 * y, F.create_constant(0.5, "float64"))
-    kernels = list_expression_kernels(0.2 * squared + F.reduce_max(smooth, None))
+    graph = Graph((x, y), (0.2 * squared + F.reduce_max(smooth, None),))
+    kernels = set(list_kernels(NativeBackend().lower_composites(graph, ASCEND_910B), ASCEND_910B))
     assert kernels >= {"MSELossExt", "MSELossGradExt", "SmoothL1Loss", "SmoothL1LossGrad"}
     assert "ReduceMean" not in kernels
-
-
-def test_gradients_that_a_definition_derives_get_their_kernels():
-    logits, labels = F.create_input("x", (4, 3, 1), "float32"), F.create_input("y", (4, 1, 1), "int32")
-    zero, one = (F.create_constant(value, "float32") for value in (0, 1))
-
-    def recompute_gradient(grad_output, logits, labels):
-        terms = softmax.compute_cross_entropy_terms(logits, softmax.Targets(zero, one, labels), None)
-        return [compute_inner_gradient(logits, (terms, grad_output))]
-
-    value = F.custom_vjp(F.reduce_sum(logits, (-2,)), recompute_gradient, [logits], [labels])
-    assert list_expression_kernels(value) >= {"LogSoftmax", "CrossEntropyLossGrad"}

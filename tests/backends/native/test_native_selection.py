@@ -46,7 +46,7 @@ def test_lowering_is_chosen_by_device(loss_class, expected_devices):
         ({"dtype": "int32"}, "only floats"),
         ({"shape": ()}, "1 to 8 axes"),
         ({"shape": (1,) * 9}, "8 axes"),
-        ({"label_shape": (3,)}, "one known shape"),
+        ({"label_shape": (3,)}, "one shape"),
     ],
 )
 def test_unsupported_inputs_are_declined(arguments, expected_text):
