@@ -29,7 +29,7 @@ class Benchmark:
         parts += {"none": ["value only"], "logits": [], "both": ["both gradients"]}[self.gradients]
         return ", ".join(parts + ["function"] * (self.interface == "function"))
 
-    def shrink(self) -> "Benchmark":
+    def scale_down(self) -> "Benchmark":
         """The same row on tiny inputs, for a smoke test."""
         changes: dict[str, Any] = {"class_count": self.case.class_count and 13}
         for name in ("shape", "label_shape", "weight_shape", "mask_shape"):
@@ -87,4 +87,29 @@ MEMORY_ROWS = [
     *(Benchmark(Case(loss, LARGE), framework_loss=loss) for loss in ("l1", "mse")),
     Benchmark(Case("cross_entropy", LARGE_LOGITS), framework_loss="cross_entropy"),
     _LANGUAGE_MODEL_HEAD,
+]
+
+# About 100 M elements, which a GPU reads in a third of a millisecond.
+_GPU_IMAGES, _GPU_LOGITS = (512, 3, 256, 256), (4096, 32000)
+GPU_ROWS = [
+    *(Benchmark(Case("l1", shape), framework_loss="l1", includes_fallbacks=True) for shape in (SMALL, ORDINARY)),
+    *(
+        Benchmark(Case(loss, _GPU_IMAGES), framework_loss=loss, includes_fallbacks=True)
+        for loss in ("l1", "mse", "huber")
+    ),
+    *(
+        Benchmark(Case("cross_entropy", shape), framework_loss="cross_entropy", includes_fallbacks=True)
+        for shape in (ORDINARY_LOGITS, _GPU_LOGITS)
+    ),
+]
+GPU_KERNEL_CASES = [
+    *(Case(loss, _GPU_IMAGES) for loss in ("l1", "mse", "huber", "bce")),
+    Case("l1", _GPU_IMAGES, "float16"),
+    Case("mse", _GPU_IMAGES, "bfloat16"),
+    Case("mse", (256, 3, 256, 256), "float64"),
+    Case("cross_entropy", _GPU_LOGITS, "bfloat16"),
+    *(
+        Case("cross_entropy", x)
+        for x in (_GPU_LOGITS, (2048, 50257), (1024, 128256), (100_000, 1000), (16, 21, 512, 512))
+    ),
 ]

@@ -1,13 +1,13 @@
 """The bandwidth of the generated kernels without MindSpore's runtime, beside that of a device-to-device copy."""
 
-from collections.abc import Callable, Iterator
-from ctypes import c_size_t, c_void_p
+from collections.abc import Callable
+from ctypes import c_size_t, c_void_p, create_string_buffer
 from functools import cache, partial
 from itertools import count
 from statistics import median
+from timeit import repeat
 
 import numpy as np
-from gpu_cases import LARGE_CASES, generate_array, time_bursts
 from storage import Row
 
 from mindspore_losses._backends.cuda import compile_program
@@ -16,38 +16,35 @@ from mindspore_losses._backends.generated import GeneratedBackend
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.target import Target
 from mindspore_losses._compiler import functions as F
+from mindspore_losses._compiler.autodiff import differentiate_outputs
 from mindspore_losses._compiler.dtypes import get_storage_bytes
 from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.ir import Graph, create_graph
 from mindspore_losses._testing import LOSSES, Case, SampleInput
 from mindspore_losses._testing.cuda_runner import DeviceBuffer, launch_program
 
-KERNEL_CASES = [Case(name, shape) for name, shape in LARGE_CASES if name not in ("smooth_l1", "softmax_cross_entropy")]
-KERNEL_CASES += [
-    Case("l1", (512, 3, 256, 256), "float16"),
-    Case("mse", (512, 3, 256, 256), "bfloat16"),
-    Case("mse", (256, 3, 256, 256), "float64"),
-    Case("cross_entropy", (4096, 32000), "bfloat16"),
-    Case("cross_entropy", (2048, 50257)),
-    Case("cross_entropy", (1024, 128256)),
-    Case("cross_entropy", (100_000, 1000)),
-    Case("cross_entropy", (16, 21, 512, 512)),
-]
+_LAUNCHES_PER_BURST, _BURST_COUNT = 10, 5
 _BUFFER_BYTES = 4 * 4096 * 32768
 
 
 @cache
 def _get_buffer(dtype: str, index: int) -> DeviceBuffer:
     """Random floats, or labels that are valid for any class count. Programs never write to their inputs."""
-    values = generate_array((1 << 20,), "standard_normal", index)
+    values = np.random.default_rng(index).standard_normal(1 << 20, np.float32)
     values = values.astype(dtype) if "float" in dtype else (values > 0).astype("uint8" if dtype == "int2" else dtype)
     return DeviceBuffer(get_current_device(), np.resize(values, _BUFFER_BYTES // values.itemsize))
 
 
 def _time_launches(launch: Callable[[], object]) -> float:
     device = get_current_device()
+
+    def run_burst() -> None:
+        for _ in range(_LAUNCHES_PER_BURST):
+            launch()
+        device.call("cuCtxSynchronize")
+
     with device.use_context():
-        return median(x for _ in range(2) for x in time_bursts(launch, lambda _: device.call("cuCtxSynchronize")))
+        return median(repeat(run_burst, number=1, repeat=_BURST_COUNT)) / _LAUNCHES_PER_BURST
 
 
 def measure_copy_bandwidth() -> float:
@@ -58,21 +55,21 @@ def measure_copy_bandwidth() -> float:
 
 
 def create_graphs(case: Case) -> dict[str, Graph]:
-    """The graphs that compute the value and the gradient of the logits, by mode and direction."""
+    """The graphs that compute the value and the gradient of the logits, by name."""
     sample = SampleInput(Case(case.loss, (2,) * len(case.shape), case.dtype))
     has_indices = LOSSES[case.loss].class_axis is not None
     labels = ((case.shape[0], *case.shape[2:]), "int32") if has_indices else (case.shape, case.dtype)
     config = sample.create_loss()._get_config()
     input_types = [(case.shape, case.dtype), labels] + [None] * (len(config.variant.input_names) - 2)
-    call, graphs = LossCall(config, input_types, Target("GPU", "graph")), {}
-    for mode, is_eager in (("graph", False), ("eager", True)):
-        split = plan_gradients(
-            call.graph,
-            call.inputs[:1],
-            ResidualPolicy(True, is_eager),
-            F.create_constant(1, "float64") if is_eager else None,
-        )
-        graphs |= {f"{mode} forward": split.forward, f"{mode} backward": create_graph(*split.gradients)}
+    graph, one = LossCall(config, input_types, Target("GPU", "graph")).graph, F.create_constant(1, "float64")
+    plan = plan_gradients(graph, graph.inputs[:1], ResidualPolicy(is_fused=True, owns_residuals=True), one)
+    graphs = {
+        "value": graph,
+        "value and gradient": create_graph(
+            *graph.outputs, *differentiate_outputs(graph.outputs, [one], graph.inputs[:1])
+        ),
+        "eager backward": create_graph(*plan.gradients),
+    }
     return {name: GeneratedBackend("cuda", "GPU").decompose(graph) for name, graph in graphs.items()}
 
 
@@ -87,8 +84,12 @@ def measure_graph(graph: Graph) -> Row:
     return {"seconds": seconds, "bandwidth": byte_count / seconds}
 
 
-def measure_kernels() -> Iterator[Row]:
-    for case in KERNEL_CASES:
-        programs = {name: measure_graph(graph) for name, graph in create_graphs(case).items()}
-        name = f"{case.loss} {case.shape} {case.dtype}"
-        yield {"name": name, "programs": programs, "copy_bandwidth": measure_copy_bandwidth()}
+def measure_kernels(case: Case) -> Row:
+    programs = {name: measure_graph(graph) for name, graph in create_graphs(case).items()}
+    return {"programs": programs, "copy_bandwidth": measure_copy_bandwidth()}
+
+
+def get_gpu_name() -> str:
+    name = create_string_buffer(256)
+    get_current_device().call("cuDeviceGetName", name, len(name), 0)
+    return name.value.decode()

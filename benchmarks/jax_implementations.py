@@ -1,5 +1,6 @@
 """The benchmarked losses and training steps in JAX. Each call blocks, and returns the loss."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from jax import numpy as jnp
 from ssim_formula import GAUSSIAN_TAPS, compute_ssim_loss
 
 VERSION = jax.__version__
+jax.config.update("jax_default_device", jax.devices(os.environ["BENCHMARK_DEVICE"].lower())[0])
 
 
 def _compute_huber(x: Array, y: Array) -> Array:

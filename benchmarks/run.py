@@ -16,8 +16,9 @@ from pathlib import Path
 
 import cases
 import first_call
-import gpu
+import gpu_kernels
 import measurement
+import mindspore
 import report
 import sweep
 import training
@@ -28,6 +29,7 @@ from mindspore_losses._compat.autograd import reset_autograd_state
 from mindspore_losses._testing.machine import describe_machine
 
 PARTS = ("frameworks", "losses", "options", "first-call", "memory", "training", "sweep")
+GPU_PARTS = ("kernels", "frameworks", "memory")
 _PARTS_WITH_FRAMEWORKS = ("frameworks", "memory", "training")
 
 
@@ -48,13 +50,17 @@ def list_measurements(
     if part == "first-call":
         repeat_count = 1 if is_smoke_test else 2
         return {mode: partial(first_call.measure_first_call, mode, repeat_count) for mode in ("graph", "eager")}
+    if part == "kernels":
+        return {cases.Benchmark(x).name: partial(gpu_kernels.measure_kernels, x) for x in cases.GPU_KERNEL_CASES}
     if part == "training":
         return {
-            name: partial(training.measure_training, name, net.shrink() if is_smoke_test else net, seconds, frameworks)
+            name: partial(
+                training.measure_training, name, net.scale_down() if is_smoke_test else net, seconds, frameworks
+            )
             for name, net in training.NETWORKS.items()
         }
     benchmarks = {
-        "frameworks": cases.FRAMEWORK_ROWS,
+        "frameworks": cases.FRAMEWORK_ROWS if options.device == "CPU" else cases.GPU_ROWS,
         "losses": cases.LOSS_ROWS,
         "options": cases.OPTION_ROWS,
         "memory": cases.MEMORY_ROWS,
@@ -62,7 +68,7 @@ def list_measurements(
     }[part]
     measure = measurement.measure_memory if part == "memory" else partial(measurement.measure_times, seconds=seconds)
     measurements = {
-        benchmark.name: partial(measure, benchmark.shrink() if is_smoke_test else benchmark, frameworks=frameworks)
+        benchmark.name: partial(measure, benchmark.scale_down() if is_smoke_test else benchmark, frameworks=frameworks)
         for benchmark in benchmarks
     }
     for name in sweep.IRREGULAR_INPUTS if part == "sweep" else ():
@@ -73,10 +79,13 @@ def list_measurements(
 def run_part(part: str, options: argparse.Namespace, directory: Path) -> list[str]:
     """Measure and save the rows of `part`. Return the names of those that failed."""
     failures = []
+    # Only the resident set of another framework is measured, which does not include device memory.
+    has_frameworks = part in _PARTS_WITH_FRAMEWORKS and (options.device, part) != ("GPU", "memory")
     with (
-        start_frameworks(options.frameworks_python) if part in _PARTS_WITH_FRAMEWORKS else nullcontext([]) as frameworks
+        start_frameworks(options.frameworks_python, options.device) if has_frameworks else nullcontext([]) as frameworks
     ):
         machine = describe_machine() | {each.name: each.send_request("get_version") for each in frameworks}
+        machine |= {"gpu": gpu_kernels.get_gpu_name()} if options.device == "GPU" else {}
         rows = {row["name"]: row for row in load_part(directory, part)[1]} if options.filter else {}
         for name, measure in list_measurements(part, options, frameworks).items():
             if options.filter and not any(text in name for text in options.filter):
@@ -92,13 +101,15 @@ def run_part(part: str, options: argparse.Namespace, directory: Path) -> list[st
             # Saved after each row, so that an interrupted run keeps what it measured.
             save_part(directory, part, machine, list(rows.values()))
             medians = "; ".join(f"{key} {timing['median'] * 1e3:.3g}" for key, timing in row.get("times", {}).items())
-            print(f"[{time.monotonic() - start:.0f} s] {part}: {name}: {medians or row['peak_bytes']}", flush=True)
+            print(f"[{time.monotonic() - start:.0f} s] {part}: {name}: {medians or row}", flush=True)
     return failures
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=PARTS, help="repeatable; by default every part runs")
+    parser.add_argument(
+        "--only", action="append", choices={*PARTS, *GPU_PARTS}, help="repeatable; by default every part runs"
+    )
     parser.add_argument(
         "--filter", action="append", help="repeatable; measure the rows whose name contains this, and keep the others"
     )
@@ -106,27 +117,28 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="the seed of the sweep")
     parser.add_argument("--sweep-size", type=int, default=24, help="the number of sampled cases")
     parser.add_argument("--smoke-test", action="store_true", help="use tiny inputs and a temporary output directory")
-    parser.add_argument("--device", choices=("CPU", "GPU"), default="CPU", help="GPU runs all parts of gpu.py instead")
+    parser.add_argument("--device", choices=("CPU", "GPU"), default="CPU")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_arguments()
-    if options.device == "GPU":
-        gpu.run_benchmarks(options.frameworks_python)
-        return
+    is_cpu = options.device == "CPU"
+    all_parts, results_directory = (PARTS, RESULTS_DIRECTORY) if is_cpu else (GPU_PARTS, RESULTS_DIRECTORY / "gpu")
     if not options.only and not options.smoke_test:
         # MindSpore's pool returns no memory, so each part gets its own process.
-        commands = [[sys.executable, *sys.argv, "--only", part] for part in PARTS]
+        commands = [[sys.executable, *sys.argv, "--only", part] for part in all_parts]
         statuses = [subprocess.run(command, env=dict(os.environ)).returncode for command in commands]
         raise SystemExit(1 if any(statuses) else 0)
-    parts, start = options.only or PARTS, time.monotonic()
+    mindspore.set_device(options.device)
+    results_directory.mkdir(exist_ok=True)
+    parts, start = options.only or all_parts, time.monotonic()
     if options.frameworks_python is None and set(parts) & set(_PARTS_WITH_FRAMEWORKS):
         options.frameworks_python = install_frameworks()
-    with tempfile.TemporaryDirectory() if options.smoke_test else nullcontext(RESULTS_DIRECTORY) as directory:
+    with tempfile.TemporaryDirectory() if options.smoke_test else nullcontext(results_directory) as directory:
         failures = [name for part in parts for name in run_part(part, options, Path(directory))]
         report.write_results_page(Path(directory))
-    if not options.smoke_test:
+    if is_cpu and not options.smoke_test:
         report.update_speed_table()
     print(f"Finished in {time.monotonic() - start:.0f} s. Times are medians in milliseconds.")
     if failures:

@@ -23,12 +23,13 @@ _SETTLE_SECONDS = 0.02
 class Framework:
     """A `framework_worker.py` process, which is suspended except while it handles a request."""
 
-    def __init__(self, python: Path, name: str, script: str = "framework_worker.py") -> None:
+    def __init__(self, python: Path, name: str, device: str = "CPU") -> None:
         self.name = name
-        command = [str(python), str(Path(__file__).with_name(script)), name]
+        command = [str(python), str(Path(__file__).with_name("framework_worker.py")), name]
         # Importing MindSpore sets OMP_NUM_THREADS outside os.environ. Inherited, it would limit PyTorch's threads.
+        environment = {**os.environ, "BENCHMARK_DEVICE": device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1, env=dict(os.environ)
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1, env=environment
         )
 
     def send_request(self, *request: Any) -> Any:
@@ -41,8 +42,8 @@ class Framework:
 
 
 @contextmanager
-def start_frameworks(python: Path) -> Iterator[list[Framework]]:
-    frameworks = [Framework(python, name) for name in ("torch", "jax")]
+def start_frameworks(python: Path, device: str = "CPU") -> Iterator[list[Framework]]:
+    frameworks = [Framework(python, name, device) for name in ("torch", "jax")]
     try:
         yield frameworks
     finally:

@@ -1,5 +1,6 @@
 """The benchmarked losses and training steps in PyTorch. Each call blocks, and returns the loss."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 VERSION = torch.__version__
+_DEVICE = "cuda" if os.environ["BENCHMARK_DEVICE"] == "GPU" else "cpu"
 
-_WINDOW = torch.tensor(GAUSSIAN_TAPS)
+_WINDOW = torch.tensor(GAUSSIAN_TAPS, device=_DEVICE)
 
 
 def _filter_windows(images: Tensor) -> Tensor:
@@ -32,7 +34,8 @@ LOSSES = {
 
 
 def _convert_arrays(arrays: list[Any]) -> list[Tensor]:
-    return [x.long() if x.dtype == torch.int32 else x.clone() for x in map(torch.from_numpy, arrays)]
+    tensors = (torch.tensor(array, device=_DEVICE) for array in arrays)
+    return [x.long() if x.dtype == torch.int32 else x for x in tensors]
 
 
 def _create_calls(run_step: Callable[..., Tensor], function: Callable[..., Tensor]) -> dict[str, Callable[[], Tensor]]:
@@ -51,6 +54,8 @@ def create_loss_calls(name: str, arrays: list[Any], with_gradient: bool) -> dict
         value = loss(x, *others)
         if with_gradient:
             torch.autograd.grad(value, x)
+        if _DEVICE == "cuda":
+            torch.cuda.synchronize()
         return value.detach()
 
     return _create_calls(run_step, LOSSES[name])

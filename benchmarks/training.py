@@ -25,7 +25,7 @@ class Network(NamedTuple):
     weight_shapes: tuple[Shape, Shape]
     output_shape: Shape
 
-    def shrink(self) -> "Network":
+    def scale_down(self) -> "Network":
         """The same network on tiny inputs, for a smoke test."""
         shapes = (self.input_shape, *self.weight_shapes, self.output_shape)
         input_shape, first, second, output_shape = (tuple(min(size, 13) for size in shape) for shape in shapes)

@@ -45,9 +45,9 @@ def decompose_log1p(x: Node) -> Node:
 def decompose_expm1(x: Node) -> Node:
     # The last term restores what rounding exp(x) lost.
     rounded = F.exp(x)
-    near = F.stop_gradient(rounded)
-    safe = clamp_value(near, 0.25, 4)
-    return rounded - 1 + F.select(F.equal(safe, near), safe * (F.stop_gradient(x) - F.log(safe)), 0)
+    detached = F.stop_gradient(rounded)
+    safe = clamp_value(detached, 0.25, 4)
+    return rounded - 1 + F.select(F.equal(safe, detached), safe * (F.stop_gradient(x) - F.log(safe)), 0)
 
 
 def decompose_tanh(x: Node) -> Node:

@@ -170,10 +170,12 @@ class RelativeError(RegressionLoss):
 def test_masked_elements_do_not_reach_a_formulas_parameter(mask, expected, mode):
     loss = RelativeError()
     step = ms.value_and_grad(FunctionCell(loss), 0, loss.trainable_params())
-    value, (of_logits, (of_scale,)) = step(make_tensor([1, 3, NAN]), make_tensor([0, 2, 1]), None, make_tensor(mask))
+    value, (grad_logits, (grad_scale,)) = step(
+        make_tensor([1, 3, NAN]), make_tensor([0, 2, 1]), None, make_tensor(mask)
+    )
     assert_close(value, 2 * expected)
-    assert_close(of_scale, expected)
-    assert_close(of_logits, [0, 2 * expected, 0])
+    assert_close(grad_scale, expected)
+    assert_close(grad_logits, [0, 2 * expected, 0])
 
 
 @pytest.mark.parametrize("position", ["input", "mask"])

@@ -33,10 +33,10 @@ def test_dynamic_batch_is_fused_for_any_size(mode):
     for row_count, label_row_count in [(3, 3), (401, 401), (1, 1), (0, 0), (3, 1), (3, 3)]:
         x, y = make_normal(row_count, 400), make_normal(label_row_count, 400, seed=1)
         error = x.asnumpy().astype(np.float64) - y.asnumpy()
-        value, (of_logits, of_labels) = step(x, y)
+        value, (grad_logits, grad_labels) = step(x, y)
         assert_close(value, np.abs(error).sum())
-        assert_close(of_logits, np.sign(error))
-        assert_close(of_labels, -np.sign(error).sum(0, keepdims=True) if label_row_count == 1 else -np.sign(error))
+        assert_close(grad_logits, np.sign(error))
+        assert_close(grad_labels, -np.sign(error).sum(0, keepdims=True) if label_row_count == 1 else -np.sign(error))
 
 
 def test_second_derivative_with_dynamic_shapes(mode):

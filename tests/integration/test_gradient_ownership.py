@@ -119,7 +119,8 @@ def test_every_residual_form_is_owned(case, is_jit, backend):
 
 class CosineProduct(RegressionLoss):
     def formula(self, error, logits, labels):
-        return ops.cos(logits) * labels
+        # A formula that reads a shape is not traced.
+        return ops.cos(logits.reshape(logits.shape)) * labels
 
 
 def test_unfused_formula_ignores_overwrites():
@@ -178,9 +179,9 @@ def test_precomputed_gradient_is_not_changed_by_accumulation(backend):
     def compute_total(x, y):
         return (5 * x).sum() + MSELoss("sum")(x, y) + (7 * x).sum()
 
-    of_logits, of_labels = ms.grad(compute_total, (0, 1))(make_tensor([1, 2]), make_tensor([0, 0]))
-    assert_close(of_logits, [14, 16])
-    assert_close(of_labels, [-2, -4])
+    grad_logits, grad_labels = ms.grad(compute_total, (0, 1))(make_tensor([1, 2]), make_tensor([0, 0]))
+    assert_close(grad_logits, [14, 16])
+    assert_close(grad_labels, [-2, -4])
 
 
 @pytest.mark.cpu_backend

@@ -98,9 +98,9 @@ def test_both_gradients_under_a_constant_factor(loss_class, mode):
         # MindSpore folds the gradient of a division into a constant, but not that of a product.
         return loss(logits, labels) / -4
 
-    of_logits, of_labels = FunctionCell(ms.grad(compute_loss, (0, 1)))(x, y)
-    assert_close(of_logits, expected)
-    assert_close(of_labels, -expected)
+    grad_logits, grad_labels = FunctionCell(ms.grad(compute_loss, (0, 1)))(x, y)
+    assert_close(grad_logits, expected)
+    assert_close(grad_labels, -expected)
 
 
 @in_graph_mode

@@ -27,8 +27,8 @@ def find_streams(stage: Stage, locations: list[Location]) -> list[Access]:
     """The stage's accesses that run along the last axis of a large buffer."""
     accesses = [(locations[x.operand], False) for x in stage.instructions if x.op is LoopOp.LOAD]
     accesses += [(locations[store.operand], True) for store in stage.stores]
-    large = (x for x in accesses if x[0].byte_count >= tuning.MIN_PREFETCHED_BYTES)
-    return [x for x in large if x[0].strides[-1] == 1 and x[0].dtype != PACKED_SIGN]
+    large_accesses = (x for x in accesses if x[0].byte_count >= tuning.MIN_PREFETCHED_BYTES)
+    return [x for x in large_accesses if x[0].strides[-1] == 1 and x[0].dtype != PACKED_SIGN]
 
 
 def find_row_prefetches(streams: Iterable[Access], tiling: Tiling) -> list[Access]:

@@ -70,7 +70,7 @@ class Parameter(NamedTuple):
     buffer_index: int = -1
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     kernel: Kernel
     block_count: int
     parameters: list[Parameter]

@@ -14,7 +14,7 @@ from ..llvm.compilation import load_host_function
 from ..llvm.control_flow import Variable, allocate_stack, define_function, emit_if, emit_range
 from ..llvm.values import INT32, INT64, Value
 from .driver import Device
-from .kernel import MAX_PARAMETERS, Launch, Parameter
+from .kernel import MAX_PARAMETERS, KernelLaunch, Parameter
 from .ptx import load_kernel
 
 _FUNCTION_NAME = "launch_kernels"
@@ -99,7 +99,7 @@ def _create_module() -> Any:
     return module
 
 
-def create_launch_record(launches: Sequence[Launch], device: Device) -> NDArray[np.uint64]:
+def create_launch_record(launches: Sequence[KernelLaunch], device: Device) -> NDArray[np.uint64]:
     run = load_host_function(__name__, _FUNCTION_NAME, _create_module)
     words = [
         *_Header._make((run, *map(device.get_symbol_address, _DRIVER_FUNCTIONS), device.context.value, len(launches)))

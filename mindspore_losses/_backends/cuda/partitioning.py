@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..._compiler.ir import Op
-from ..._compiler.loop_ir import Buffer, Group, Instruction, LoopOp, Operand, Reduction, Schedule, Stage, Store
+from ..._compiler.loop_ir import Buffer, Group, LoopOp, Operand, Schedule, Stage, Store
+from ..._compiler.scheduling.partials import split_reductions
 from .online_softmax import fuse_softmax_loops
 from .tiling import MAX_UNSPLIT_ITERATIONS, Tiling, create_tiling, get_split_count
 
@@ -57,29 +58,16 @@ def _split_reductions(stage: Stage, tiling: Tiling, is_wide: bool) -> tuple[Stag
 
     The partial results have the shape (split_count, *row sizes). With `is_wide`, sums of floats are float64.
     """
-    row_sizes = [tiling.sizes[axis] for axis in tiling.row_axes]
-    strides, row_count = [0] * len(stage.sizes), 1
-    for axis in reversed(tiling.row_axes):
-        strides[axis], row_count = row_count, row_count * tiling.sizes[axis]
-    is_split = tiling.split_count > 1
-    sizes = (tiling.split_count, *row_sizes)
-    reduced = (is_split, *(stage.reduced[axis] for axis in tiling.row_axes))
-    first = replace(stage, operands=list(stage.operands), reductions=())
-    second = Stage(sizes, reduced, [], (), (), (), [], stage.divisor)
-    for index, (op, instruction, operand) in enumerate(stage.reductions):
-        dtype = stage.instructions[instruction].dtype
-        partials = Buffer(sizes, "float64" if is_wide and op is not Op.MAX and dtype == "float32" else dtype)
-        result, first.operands[operand] = stage.operands[operand], Operand(partials, tuple(strides))
-        if tiling.is_loop(stage):
-            first.reductions += (Reduction(Op.SUM if op is Op.MEAN else op, instruction, operand),)
-        else:
-            first.stores += (Store(instruction, operand),)
-        second.operands += [
-            Operand(partials, (row_count * is_split, *(strides[axis] for axis in tiling.row_axes))),
-            result._replace(strides=(0, *(result.strides[axis] for axis in tiling.row_axes))),
-        ]
-        second.instructions += (Instruction(LoopOp.LOAD, partials.dtype, operand=2 * index),)
-        second.reductions += (Reduction(op, index, 2 * index + 1),)
+
+    def get_partial_dtype(op: Op, dtype: str) -> str:
+        return "float64" if is_wide and op is not Op.MAX and dtype == "float32" else dtype
+
+    sizes = (tiling.split_count, *(tiling.sizes[axis] for axis in tiling.row_axes))
+    reduced = (tiling.split_count > 1, *(stage.reduced[axis] for axis in tiling.row_axes))
+    first, second = split_reductions(stage, sizes, reduced, (None, *tiling.row_axes), get_partial_dtype)
+    if not tiling.is_loop(stage):
+        stores = tuple(Store(instruction, operand) for _, instruction, operand in first.reductions)
+        first = replace(first, reductions=(), stores=first.stores + stores)
     return first, second
 
 

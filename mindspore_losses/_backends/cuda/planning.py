@@ -5,7 +5,7 @@ from math import prod
 
 from ..._compiler.dtypes import get_bit_width
 from ..._compiler.loop_ir import Buffer, Instruction, LoopOp, Operand, Stage, Workspace
-from .kernel import MAX_PARAMETERS, UNIT_STRIDE, ZERO_STRIDE, Access, Kernel, Launch, Parameter, Phase
+from .kernel import MAX_PARAMETERS, UNIT_STRIDE, ZERO_STRIDE, Access, Kernel, KernelLaunch, Parameter, Phase
 from .partitioning import Nest, get_written_operands
 
 # Half the range of a 32-bit index, since a loop counter passes the last element by up to one step.
@@ -20,7 +20,7 @@ class _LaunchPlanner:
         self._registers: dict[Buffer, int] = {}
         self._filters: dict[tuple[int, ...], int] = {}
 
-    def create_launch(self) -> Launch:
+    def create_launch(self) -> KernelLaunch:
         tiling, stages = self._tiling, self._nest.stages
         shapes = [operand.buffer.shape for stage in stages for operand in stage.operands if operand.buffer]
         kernel = Kernel(
@@ -39,7 +39,7 @@ class _LaunchPlanner:
                 f"A CUDA kernel of this loss needs {kernel.parameter_count} operands and constants, but the limit is "
                 f"{MAX_PARAMETERS}. Set MINDSPORE_LOSSES_FUSED=0 to run it as MindSpore ops."
             )
-        return Launch(kernel, tiling.row_block_count * tiling.split_count, self._parameters)
+        return KernelLaunch(kernel, tiling.row_block_count * tiling.split_count, self._parameters)
 
     def _add_parameter(self, value: int, buffer_index: int = -1) -> int:
         self._parameters.append(Parameter(value, buffer_index))
@@ -97,5 +97,5 @@ class _LaunchPlanner:
         )
 
 
-def plan_launch(nest: Nest, workspace: Workspace, workspace_index: int) -> Launch:
+def plan_launch(nest: Nest, workspace: Workspace, workspace_index: int) -> KernelLaunch:
     return _LaunchPlanner(nest, workspace, workspace_index).create_launch()

@@ -58,7 +58,7 @@ class Accumulator:
     def add_batch(self, chunks: Chunks) -> None:
         previous, batch = self._total.load(), self._combine_chunks(chunks, self._dtype)
         if self._overflow is not None:
-            # Only a batch that would make the total infinite or NaN is added in float64.
+            # Only a batch that would make the total infinite or NaN is partial_sum in float64.
             is_finite = (previous + batch).call_intrinsic("fabs") < math.inf
             with emit_if(~is_finite, likely=False):
                 self._overflow.store(self._overflow.load() + self._combine_chunks(chunks, "float64"))
@@ -67,8 +67,8 @@ class Accumulator:
         self._total.store(total)
         if self._error is not None:
             # Knuth's TwoSum gives the rounding error of that addition exactly.
-            added = total - previous
-            self._error.store(self._error.load() + ((previous - (total - added)) + (batch - added)))
+            partial_sum = total - previous
+            self._error.store(self._error.load() + ((previous - (total - partial_sum)) + (batch - partial_sum)))
 
     def reduce_team(self) -> Value:
         """The result of the whole team, in each of its threads."""
