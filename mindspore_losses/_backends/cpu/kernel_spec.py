@@ -11,9 +11,10 @@ TRANSPOSE_BLOCK_SIZE = 4
 class OperandSpec(NamedTuple):
     dtype: str
     varies_by_row: bool
-    # Where the kernel's width exceeds 1, such an operand is contiguous, unless it is a GATHER's table.
     varies_by_column: bool
     uses_nontemporal_store: bool = False
+    # The elements between the lanes of a vector that is loaded or stored, or None to read that from the parameters.
+    lane_stride: int | None = 1
 
 
 class Accumulator(NamedTuple):

@@ -42,6 +42,10 @@ def _choose_unroll_factor(stage: Stage, cost: int) -> int:
     return next((factor for max_cost, factor in tuning.UNROLL_FACTORS if cost <= max_cost), 1)
 
 
+def _get_lane_stride(stride: int) -> int | None:
+    return stride if stride <= tuning.MAX_COMPILED_LANE_STRIDE else None
+
+
 class _PassBuilder:
     def __init__(self, group: Group, workspace: Workspace, width: int, keeps_local_buffers: bool) -> None:
         self._width = width
@@ -91,8 +95,13 @@ class _PassBuilder:
                     (store_steps if index in stored else self._steps).append(step)
         tables = {x.operand for x in stage.instructions if x.op is LoopOp.GATHER}
         tables -= {x.operand for x in stage.instructions if x.op is not LoopOp.GATHER}
-        if any(x.strides[column_axis] > 1 for index, x in enumerate(locations) if index not in tables):
+        strided = {index for index, x in enumerate(locations) if x.strides[column_axis] > 1} - tables
+        # Only loads and stores can move one lane at a time.
+        other_accesses = [x.operand for x in (*stage.instructions, *stage.reductions) if x.op is not LoopOp.LOAD]
+        if not strided.isdisjoint(other_accesses):
             width = 1
+        strided = strided if width > 1 else set()
+        cost += len(strided) * width
         accumulators = tuple(self._create_accumulator(stage, item, locations) for item in stage.reductions)
         prefetches = prefetches if width > 1 and column_axis == self._tiling.column_axis else []
         first_prefetch = len(locations)
@@ -102,7 +111,8 @@ class _PassBuilder:
                 x.dtype,
                 x.strides[row_axis] > 0,
                 x.strides[column_axis] > 0,
-                index in stored and width > 1 and can_bypass_caches(x, self._tiling),
+                index in stored - strided and width > 1 and can_bypass_caches(x, self._tiling),
+                _get_lane_stride(x.strides[column_axis]) if index in strided else 1,
             )
             for index, x in enumerate(locations)
         )

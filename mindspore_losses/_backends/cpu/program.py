@@ -15,6 +15,7 @@ from ..._compiler.ir import Graph, Node, Op, sort_topologically
 from ..._compiler.loop_ir import Schedule
 from ..._compiler.ops import decompose_nodes
 from ..._compiler.scheduler import SCHEDULED_OPS, SchedulerOptions, create_schedule
+from ..._compiler.scheduling.unrolling import unroll_short_axes
 from ..llvm.compilation import get_host_machine
 from . import abi, machine_code, threads, tuning
 from .allocator import OUTPUT_POOL, BlockPool, allocate_array
@@ -30,7 +31,8 @@ _ArrayLayout = tuple[tuple[int, ...], np.dtype[Any], int]
 def schedule_graph(graph: Graph) -> Schedule:
     if any(node.op is Op.NORM for node in sort_topologically(graph.outputs)):
         graph = Graph(graph.inputs, decompose_nodes(graph.outputs, SCHEDULED_OPS, {Op.NORM: decompose_norm_in_float64}))
-    return create_schedule(graph, SchedulerOptions(tuning.MAX_PRIVATE_SIZE, stores_costly_values=True))
+    options = SchedulerOptions(tuning.MAX_PRIVATE_SIZE, stores_costly_values=True)
+    return create_schedule(unroll_short_axes(graph), options)
 
 
 def _get_array_layout(node: Node) -> _ArrayLayout:

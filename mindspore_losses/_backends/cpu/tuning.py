@@ -16,6 +16,8 @@ MIN_REDUCED_ROWS = 64
 # A last axis shorter than this is transposed, so that vectors run along a longer axis.
 SHORT_ROW_LENGTH = 16
 SHORT_REDUCED_ROW_LENGTH = 32
+# A stride between lanes up to this is part of a kernel's code, which saves registers.
+MAX_COMPILED_LANE_STRIDE = 16
 
 # Vectors in an iteration of the main loop, for a body up to each cost. Float32 sums add them before widening.
 UNROLL_FACTORS = ((400, 4), (800, 2))

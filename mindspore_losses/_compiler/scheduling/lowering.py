@@ -167,7 +167,7 @@ class Lowering:
         elif op is Op.BROADCAST:
             expression = self._get_expression(node.inputs[0])
         elif op is Op.SLICE:
-            expression = self._load(self._get_view(node.inputs[0]).slice_axis(*node.attributes))
+            expression = self._lower_slice(node)
         elif op is Op.PAD:
             expression = self._load(self._pad(node))
         elif op is Op.TRANSPOSE:
@@ -221,6 +221,16 @@ class Lowering:
                     target = view.slice_axis(axis, start, count)
                     self._add_task(Task(target.shape, expression, target))
         return self._padded[source, axis].slice_axis(axis, max_before - before, before + size + after)
+
+    def _lower_slice(self, node: Node) -> Expression:
+        (source,), (axis, _, size) = node.inputs, node.attributes
+        expression = self._get_expression(source)
+        # Large slices overlap, and would each compute the source again.
+        if expression.has_index or 2 * size > source.shape[axis]:
+            expression = self._load(self._get_view(source))
+        return self._replace_views(
+            expression, lambda view: view.slice_axis(*node.attributes) if get_dimension(view.shape, axis) > 1 else view
+        )
 
     def _lower_transpose(self, node: Node) -> Expression:
         expression = self._get_expression(node.inputs[0])

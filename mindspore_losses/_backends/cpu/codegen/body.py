@@ -117,6 +117,14 @@ class Body:
         first = column * item_size
         return [first + index * self._spec.width * item_size for index in range(vector_count)]
 
+    def _get_lane_addresses(self, operand: int, position: Position) -> list[list[tuple[Value, Value | int]]]:
+        """The address and byte offset of each lane of each vector, for an operand that is not contiguous."""
+        spec, width = self._spec.operands[operand], self._spec.width
+        stride = spec.lane_stride * get_item_size(spec.dtype) if spec.lane_stride else self._column_strides[operand]
+        first = self.addresses[operand] + position.column * stride
+        starts = range(0, position.vector_count * width, width)
+        return [[(first, stride * (start + lane)) for lane in range(width)] for start in starts]
+
     def _get_sign_offsets(self, position: Position) -> list[Value]:
         return packed_signs.get_byte_offsets(position.slot, position.vector_count, self._spec.width)
 
@@ -157,6 +165,9 @@ class Body:
             return [
                 packed_signs.load_signs(address, offset, width, dtype) for offset in self._get_sign_offsets(position)
             ]
+        if self._spec.operands[operand].lane_stride != 1:
+            vectors = self._get_lane_addresses(operand, position)
+            return [create_vector([memory.load_value(*lane, dtype) for lane in lanes], width) for lanes in vectors]
         offsets = self.get_byte_offsets(operand, position.column, position.vector_count)
         return [memory.load_value(address, offset, dtype, width) for offset in offsets]
 
@@ -217,6 +228,12 @@ class Body:
             vectors = self.get_vectors(self._find_sign_source(store.instruction), position)
             for offset, vector in zip(self._get_sign_offsets(position), vectors, strict=True):
                 packed_signs.store_signs(address, offset, vector)
+            return
+        if operand.lane_stride != 1:
+            addresses = self._get_lane_addresses(store.operand, position)
+            for lanes, vector in zip(addresses, self.get_vectors(store.instruction, position), strict=True):
+                for index, lane in enumerate(lanes):
+                    memory.store_value(*lane, vector.get_lane(index))
             return
         offsets = self.get_byte_offsets(store.operand, position.column, position.vector_count)
         writes = list(zip(offsets, self.get_vectors(store.instruction, position), strict=True))
