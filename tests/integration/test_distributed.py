@@ -11,6 +11,7 @@ from pathlib import Path
 import mindspore as ms
 import numpy as np
 import pytest
+import vocabulary_cases
 from helpers import ROOT, assert_close, make_tensor
 
 from mindspore_losses import L1Loss, explain
@@ -66,6 +67,24 @@ def test_two_workers_match_one_process(tmp_path):
         tolerance = TOLERANCES["float64" if "float64" in name else "float32"]
         assert compute_relative_error(value, reference.value) <= tolerance, key
         assert compute_relative_error(gradient, reference.vjp(np.ones(()))[0]) <= tolerance, key
+
+
+@pytest.mark.slow
+@pytest.mark.cpu_backend
+def test_split_vocabulary_matches_one_process():
+    run_two_workers("python", Path(__file__).with_name("vocabulary_worker.py"))
+    ranks = [np.load(f"rank{rank}.npz") for rank in range(2)]
+    for name, mode, backend in vocabulary_cases.CALLS:
+        sample = vocabulary_cases.create_sample(name)
+        reference, key = sample.compute_reference(), f"{name} {mode} {backend}"
+        grad_hidden, grad_weight, _, grad_bias = reference.vjp(np.ones(reference.value.value.shape))
+        pairs = [(rank[f"{key} {i}"], x) for rank in ranks for i, x in enumerate((reference.value, grad_hidden))]
+        for index, expected in ((2, grad_weight), (3, grad_bias))[: 1 if grad_bias is None else 2]:
+            pairs.append((np.concatenate([rank[f"{key} {index}"] for rank in ranks]), expected))
+        for actual, expected in pairs:
+            assert compute_relative_error(actual, expected) <= TOLERANCES[sample.case.dtype], key
+    assert 0 < ranks[0]["message sizes 12"].sum() == ranks[0]["message sizes 120"].sum()
+    assert "first-order gradients only" in str(ranks[0]["second derivative"])
 
 
 @pytest.mark.slow

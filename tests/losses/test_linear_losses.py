@@ -1,6 +1,5 @@
 """The linear losses in several chunks, and what their loops cost. The shared tests use inputs that fit in one chunk."""
 
-
 import mindspore as ms
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from mindspore import Parameter, amp, nn, ops
 from mindspore_losses import LinearCrossEntropyLoss, LinearDistillationLoss, functional
 from mindspore_losses._backends.chunking import sizes
 from mindspore_losses._backends.composed import chunk_loops
+from mindspore_losses._backends.cpu import blas
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.registry import COMPOSED
 from mindspore_losses._backends.target import Target
@@ -25,6 +25,7 @@ in_graph_mode = pytest.mark.parametrize("mode", ["graph"], indirect=True)
 @pytest.fixture
 def small_chunks(monkeypatch, cleared_compile_cache):
     monkeypatch.setattr(sizes, "select_chunk_size", lambda *_: 3)
+    monkeypatch.setattr(blas, "MAX_BLOCK_ROWS", 8)
 
 
 def create_case(name="linear_cross_entropy", **fields):
@@ -114,15 +115,13 @@ def test_second_derivative_of_chunks_matches_finite_differences(small_chunks, mo
 @pytest.fixture
 def blas_products(monkeypatch):
     """The multiplications of each matrix product, as a multiple of those of the logits."""
-    from mindspore_losses._backends.cpu import chunk_loop
+    multiply, counts = blas.multiply_matrices, []
 
-    multiply, counts = chunk_loop._multiply_matrices, []
-
-    def record_product(node, first, second, output, *factors):
+    def record_product(first, second, output, *options):
         counts.append(first.size * output.shape[1] / (TOKEN_COUNT * HIDDEN_SIZE * CLASS_COUNT))
-        multiply(node, first, second, output, *factors)
+        multiply(first, second, output, *options)
 
-    monkeypatch.setattr(chunk_loop, "_multiply_matrices", record_product)
+    monkeypatch.setattr(blas, "multiply_matrices", record_product)
     return counts
 
 

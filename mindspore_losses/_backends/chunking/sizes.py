@@ -23,6 +23,7 @@ CPU_ACCUMULATING_LIMITS = ChunkLimits(1 / 16, 48, 192, 1 << 20)
 CPU_LIMITS = ChunkLimits(1 / 16, 96, 256, 1 << 21)
 ACCELERATOR_LIMITS = ChunkLimits(1 / 16, 256, 1024, 1 << 22)
 _ASSUMED_DYNAMIC_ROW_COUNT = 4096
+_ROW_MULTIPLE = 16
 
 
 def select_chunk_size(call: RowCall, output_indices: tuple[int, ...], device: str) -> int:
@@ -43,7 +44,8 @@ def select_chunk_size(call: RowCall, output_indices: tuple[int, ...], device: st
         # The sum takes temporaries of the weight's size, as do the logits of `hidden_size` rows.
         limits = limits._replace(min_rows=max(limits.min_rows, hidden_size))
     rows = min(max(row_count * limits.row_fraction, limits.min_rows), limits.max_rows)
-    return max(1, int(max(rows, limits.min_table_size / width) / max(table_count, 1)))
+    rows = max(rows, limits.min_table_size / width) / max(table_count, 1)
+    return _ROW_MULTIPLE * max(1, int(rows / _ROW_MULTIPLE))
 
 
 def split_rows(row_count: int, chunk_size: int) -> list[range]:

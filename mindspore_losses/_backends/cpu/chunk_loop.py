@@ -5,35 +5,22 @@ mode it also shares the cores with the calling thread, which spins while it wait
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import blas
-from threadpoolctl import ThreadpoolController
 
 from ..._compiler import functions as F
 from ..._compiler.chunked_map import Rewrite, RowCall
 from ..._compiler.ir import Graph, Node, Op, sort_topologically
 from ..._compiler.ops import remove_gradient_ops
 from ..chunking import sizes
-from . import threads, tuning
+from . import blas, tuning
 from .allocator import BlockPool, allocate_array
 
 Array = NDArray[Any]
 
 _MAX_CHUNK_BUFFER_COUNT = 16
-_get_thread_controller = cache(ThreadpoolController)
-
-
-def _multiply_matrices(
-    node: Node, first: Array, second: Array, output: Array, alpha: float = 1, beta: float = 0
-) -> None:
-    """output = alpha · first · second + beta · output. BLAS is column-major, so it gets the transposed equation."""
-    multiply = blas.dgemm if node.dtype == "float64" else blas.sgemm
-    transpose_first, transpose_second = node.attributes
-    multiply(alpha, second.T, first.T, beta, output.T, transpose_second, transpose_first, overwrite_c=True)
 
 
 def _find_scaled_product(node: Node) -> tuple[Node, Node] | None:
@@ -62,7 +49,7 @@ class _ChunkPlan(NamedTuple):
             elif node.op is Op.MATMUL:
                 dtype = np.dtype(node.dtype)
                 values[node], _ = allocate_array(node.shape, dtype, node.size * dtype.itemsize, pool)
-                _multiply_matrices(node, arguments[0], arguments[1], values[node])
+                blas.multiply_matrices(arguments[0], arguments[1], values[node], node.attributes)
             elif node.op is Op.CONSTANT:
                 values[node] = np.array(node.attributes, node.dtype)
         return values
@@ -109,7 +96,7 @@ class ChunkLoop:
         function = self._call.function
         # The chunks share their buffers, which are unmapped at the end, before the backward pass allocates.
         pool = BlockPool(tuning.MAX_IDLE_POOL_BYTES, _MAX_CHUNK_BUFFER_COUNT)
-        with _get_thread_controller().limit(limits=threads.get_thread_limit(), user_api="blas"):
+        with blas.limit_threads():
             for span, plan in self._get_plans(tuple(outputs)):
                 rows = slice(span.start, span.stop)
                 pairs = zip(inputs, function.is_row_input, strict=True)
@@ -117,7 +104,7 @@ class ChunkLoop:
                 for (index, output), (product, nodes) in zip(outputs.items(), plan.results, strict=True):
                     if product is not None:
                         first, second, scale = (values[x] for x in nodes)
-                        _multiply_matrices(product, first, second, output, float(scale), float(span.start > 0))
+                        blas.multiply_matrices(first, second, output, product.attributes, float(scale), span.start > 0)
                         del first, second
                     elif function.is_row_output[index]:
                         output[rows] = values[nodes[0]]
