@@ -8,9 +8,11 @@ from ._definitions import ssim
 from ._integration.dispatch import apply_loss
 from .base import DType, Loss, with_optional_inputs
 
-__all__ = ["SSIMLoss", "TotalVariationLoss"]
+__all__ = ["MultiScaleSSIMLoss", "SSIMLoss", "TotalVariationLoss"]
 
 DataRange = float | tuple[float, float] | None
+# From the finest scale to the coarsest, as calibrated by Wang, Simoncelli and Bovik.
+SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
 @expand_docstring
@@ -64,6 +66,70 @@ class SSIMLoss(Loss):
             data_range=data_range,
             window_size=window_size,
             sigma=sigma,
+            across_ranks=across_ranks,
+            dtype=dtype,
+        )
+
+    @with_optional_inputs
+    def construct(self, logits: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
+        return apply_loss(self, logits, labels, mask)
+
+
+@expand_docstring
+class MultiScaleSSIMLoss(Loss):
+    """One minus the multi-scale SSIM (Wang, Simoncelli and Bovik, 2003) of each image and channel.
+
+        ℓ = 1 − Π_j max(m_j, 0) ^ scale_weights[j]
+
+    m_j is the mean over the windows of scale j: of SSIM at the last scale, and of its contrast and structure factor at
+    the others. Each scale averages pairs of pixels of the one before along every axis, and keeps an odd last pixel.
+    Where an m_j is not positive, the loss is 1 and its gradient is 0, so add a per-pixel loss such as `L1Loss`.
+
+    Args:
+        {reduction}
+        data_range: The pixels' range, as in `SSIMLoss`.
+        window_size: The window's odd size K along each axis.
+        sigma: The window's standard deviation in pixels.
+        scale_weights: The exponent of each of the M scales, from the finest. Pass fewer for small images.
+        {common_options}
+
+    Inputs:
+        logits, labels: Images of one shape (N, C, H, W) or volumes (N, C, D, H, W). D, H and W must exceed
+            (K − 1) · 2^(M − 1), which is 160 by default.
+        mask: An optional tensor that broadcasts to that shape. A window that covers a pixel where it is 0 is dropped.
+            A scale without a window has m_j = 1, and a channel without one is left out of the mean.
+
+    Returns:
+        A scalar, or with 'none' a tensor of shape (N, C).
+
+    {errors}
+
+    Example:
+        >>> image = ops.ones((1, 3, 161, 161))
+        >>> loss = MultiScaleSSIMLoss()(0.9 * image, 0.8 * image)
+        >>> print(f"{float(loss):.4f}")
+        0.0009
+    """
+
+    _spec = ssim.MULTI_SCALE_SSIM
+
+    def __init__(
+        self,
+        reduction: str = "mean",
+        *,
+        data_range: DataRange = None,
+        window_size: int = 11,
+        sigma: float = 1.5,
+        scale_weights: tuple[float, ...] = SCALE_WEIGHTS,
+        across_ranks: bool = False,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(
+            reduction,
+            data_range=data_range,
+            window_size=window_size,
+            sigma=sigma,
+            scale_weights=scale_weights,
             across_ranks=across_ranks,
             dtype=dtype,
         )

@@ -21,7 +21,9 @@ def _find_subclasses(base: type[Loss]) -> set[type[Loss]]:
     return {x for subclass in base.__subclasses__() for x in (subclass, *_find_subclasses(subclass))}
 
 
-_CLASSES = sorted(_find_subclasses(Loss).difference(_get_public_objects(mint.nn)), key=lambda loss: loss.__name__)
+_CLASSES = sorted(
+    (x for x in _find_subclasses(Loss) if not x.__module__.startswith(mint.__name__)), key=lambda loss: loss.__name__
+)
 _REPLACED_NAMES = {name for loss in _CLASSES if hasattr(loss, "_spec") for name in loss._spec.replaces}
 # The losses that have a counterpart of the same name and definition, by the module that documents the counterpart.
 _REPLACEMENTS: dict[ModuleType, list[Any]] = {

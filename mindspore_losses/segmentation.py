@@ -1,5 +1,7 @@
 """The overlap loss for segmentation."""
 
+from typing import Any
+
 from mindspore import Tensor
 
 from ._api.docstrings import expand_docstring
@@ -23,6 +25,10 @@ class SoftDiceLoss(Loss):
         squared: Whether the denominator sums p² and t².
         per_sample: If false, the sums also run over the batch, and with `across_ranks` over all ranks.
         ignore_index: A label, in any dtype, whose pixels are left out. If it is a class, that class is left out too.
+        include_background: If false and C > 1, class 0 has no term, though it takes part in the softmax.
+        class_weight: Optional factors of the terms, one for each class that has one. 'mean' does not divide by them.
+        jaccard: Whether the denominator is 2 (Σ p + Σ t − Σ p·t) + smooth, which gives the soft IoU.
+        ignore_absent: Whether a class without a label in the sums is left out: its term is 0, and does not count.
         {common_options}
 
     Inputs:
@@ -33,7 +39,8 @@ class SoftDiceLoss(Loss):
             is 0 have no effect.
 
     Returns:
-        A scalar. With 'none' the shape is (N, C), or (C,) without `per_sample`.
+        A scalar. With 'none' the shape is (N, C), or (C,) without `per_sample`. Without `include_background`, C is
+        one less.
 
     Raises:
         TypeError: An input is not a Tensor or has an unsupported dtype, or an option has the wrong type.
@@ -56,6 +63,10 @@ class SoftDiceLoss(Loss):
         squared: bool = False,
         per_sample: bool = True,
         ignore_index: int | None = -100,
+        include_background: bool = True,
+        class_weight: Tensor | None = None,
+        jaccard: bool = False,
+        ignore_absent: bool = False,
         across_ranks: bool = False,
         dtype: DType | None = None,
     ) -> None:
@@ -66,10 +77,20 @@ class SoftDiceLoss(Loss):
             squared=squared,
             per_sample=per_sample,
             ignore_index=ignore_index,
+            include_background=include_background,
+            jaccard=jaccard,
+            ignore_absent=ignore_absent,
             across_ranks=across_ranks,
             dtype=dtype,
         )
+        self.class_weight = self._validate_tensor("class_weight", class_weight)
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        # Version 0.2.0 lacked these options.
+        defaults = {"include_background": True, "class_weight": None, "jaccard": False, "ignore_absent": False}
+        self.__dict__.update({name: value for name, value in defaults.items() if not hasattr(self, name)})
 
     @with_optional_inputs
     def construct(self, logits: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
-        return apply_loss(self, logits, labels, mask)
+        return apply_loss(self, logits, labels, mask, self.class_weight)

@@ -22,6 +22,8 @@ NATIVE_CPU_LOSSES = {
     "softmax_focal",
     "soft_dice",
     "ssim",
+    "multi_scale_ssim",
+    "multi_label_soft_margin",
     "token_log_probs",
     "linear_cross_entropy",
     "linear_token_log_probs",

@@ -21,6 +21,7 @@ _KERNEL_NAMES = """
 """
 KERNEL_CLASSES = {name: find_private_name("mindspore.ops.auto_generate", name) for name in _KERNEL_NAMES.split()}
 KERNEL_CLASSES |= {"KLDivLoss": ops.KLDivLoss, "ReluGrad": ReluGrad}
+KERNEL_CLASSES["CTCLossV2Grad"] = find_private_name("mindspore.ops.operations.nn_ops", "CTCLossV2Grad")
 
 
 def get_kernel_class(name: str) -> Any:

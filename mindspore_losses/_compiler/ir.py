@@ -90,6 +90,10 @@ class Op(Enum):
     CHUNKED_MAP = auto()  # The `RowFunction`; see `chunked_map.py`. A back end lowers it to a loop.
     MAP_OUTPUT = auto()  # The index into a CHUNKED_MAP's results.
     COMPLEX_ABS = auto()
+    # MindSpore's CTC kernels, with (blank, zero_infinity). Each takes log-probabilities, targets and both lengths.
+    CTC_ALPHA = auto()  # The forward variables.
+    CTC_LOSS = auto()  # The loss of each sample. Its last input is CTC_ALPHA.
+    CTC_GRADIENT = auto()  # Its first input is the gradient of CTC_LOSS, and its last are CTC_LOSS and CTC_ALPHA.
     FORMULA = auto()  # A user's `formula` method on tensors. The inputs are the error, logits, labels and maybe a mask.
     CALL = auto()  # The MindSpore callable.
     GET_ITEM = auto()  # The index into a CALL's results.
@@ -100,6 +104,7 @@ class Op(Enum):
     RESHAPE_LIKE = auto()  # For each part of the shape, a size or a (start, stop) slice of the second input's shape.
     BROADCAST_LIKE = auto()
     SQUEEZE = auto()  # The axes.
+    AVERAGE_PAIRS = auto()  # The axis. A last element without a partner is kept.
 
     # Enum hashes a member's name in Python code.
     __hash__ = object.__hash__

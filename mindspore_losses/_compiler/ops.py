@@ -95,6 +95,11 @@ def _compute_matmul_second_vjp(gradient: Node, node: Node, first: Node, second: 
     return F.matmul(first, gradient, not transpose_first, False)
 
 
+def _compute_ctc_vjp(gradient: Node, node: Node, log_probs: Node, *operands: Node) -> Node:
+    inputs = (gradient, log_probs, *operands[:-1], node, operands[-1])
+    return Node(Op.CTC_GRADIENT, inputs, log_probs.shape, log_probs.dtype, node.attributes)
+
+
 def _inline_chunked_map(node: Node) -> Node:
     (chunked_map,) = node.inputs
     return chunked_map.attributes.inline_call(chunked_map.inputs)[node.attributes]
@@ -199,12 +204,14 @@ OP_INFOS: dict[Op, OpInfo] = {
     Op.ACCUMULATE: OpInfo(Category.EXTERNAL, 2, (_identity, _identity)),
     Op.SIZE: OpInfo(Category.EXTERNAL, 0, ()),
     Op.SUM_TO: OpInfo(Category.EXTERNAL, 1, (_identity,)),
+    Op.CTC_LOSS: OpInfo(Category.EXTERNAL, 5, (_compute_ctc_vjp,)),
+    **dict.fromkeys((Op.CTC_ALPHA, Op.CTC_GRADIENT), OpInfo(Category.EXTERNAL, None, ())),
     Op.DEPEND: OpInfo(Category.EXTERNAL, 2, (_identity, None)),
     Op.ALL_REDUCE: OpInfo(Category.EXTERNAL, 1, (lambda g, y, x: F.all_reduce(g, y.attributes),)),
     # A CUSTOM_VJP around each output holds the rule.
     Op.CHUNKED_MAP: OpInfo(Category.EXTERNAL, None, ()),
     Op.MAP_OUTPUT: OpInfo(Category.EXTERNAL, 1, (), _inline_chunked_map),
-    **dict.fromkeys((Op.COMPLEX_ABS, Op.GET_ITEM, Op.SQUEEZE), OpInfo(Category.EXTERNAL, 1, None)),
+    **dict.fromkeys((Op.COMPLEX_ABS, Op.GET_ITEM, Op.SQUEEZE, Op.AVERAGE_PAIRS), OpInfo(Category.EXTERNAL, 1, None)),
     **dict.fromkeys((Op.RESHAPE_LIKE, Op.BROADCAST_LIKE), OpInfo(Category.EXTERNAL, 2, None)),
     **dict.fromkeys((Op.FORMULA, Op.CALL, Op.CONCAT), OpInfo(Category.EXTERNAL, None, None)),
 }

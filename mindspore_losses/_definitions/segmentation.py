@@ -94,10 +94,26 @@ def _apply_activation(table: Node, valid_mask: Node | None, activation: str | No
     return compute_softmax(table, valid_mask)
 
 
+def _drop_background(x: Node, terms: Node) -> Node:
+    return F.crop_axis(F.broadcast_like(x, terms), CLASS_AXIS, 1, 0)
+
+
+def _apply_class_weight(terms: Node, class_weight: Node | None) -> Node:
+    if class_weight is None:
+        return terms
+    if not may_equal(class_weight.shape, (terms.shape[CLASS_AXIS],)):
+        raise ValueError(
+            f"'class_weight' must have shape {(terms.shape[CLASS_AXIS],)}, with no entry for a background that is not "
+            f"included, but has shape {class_weight.shape}."
+        )
+    return terms * F.reshape_like(inputs.promote(class_weight, terms.dtype), class_weight, -1, 1)
+
+
 def _compute_soft_dice(
     logits: Node,
     labels: Node,
     mask: Node | None,
+    class_weight: Node | None,
     *,
     reducer: Reducer,
     activation: str | None,
@@ -105,6 +121,9 @@ def _compute_soft_dice(
     squared: bool,
     per_sample: bool,
     ignore_index: int | None,
+    include_background: bool = True,
+    jaccard: bool = False,
+    ignore_absent: bool = False,
 ) -> Node:
     if len(logits.shape) < 2 and logits.shape != DYNAMIC_RANK:
         raise ValueError(f"'logits' must have shape (N, C, ...), but has shape {logits.shape}.")
@@ -119,13 +138,21 @@ def _compute_soft_dice(
         total = F.reduce_sum(x, (-1,) if per_sample else (-3, -1))
         return total if per_sample or reducer.world_size == 1 else F.all_reduce(total)
 
-    denominator = sum_region(F.square(p) + F.square(t) if squared else p + t) + smooth
-    terms = F.select(F.equal(denominator, 0), 0, 1 - divide_or_zero(2 * sum_region(p * t) + smooth, denominator))
-    is_counted = None if valid_mask is None else sum_region(F.cast(valid_mask, table.dtype)) > 0
+    intersection, total = sum_region(p * t), sum_region(F.square(p) + F.square(t) if squared else p + t)
+    denominator = (2 * (total - intersection) if jaccard else total) + smooth
+    terms = F.select(F.equal(denominator, 0), 0, 1 - divide_or_zero(2 * intersection + smooth, denominator))
+    is_counted = None
+    if ignore_absent:
+        is_counted = sum_region(F.stop_gradient(t)) > 0
+    elif valid_mask is not None:
+        is_counted = sum_region(F.cast(valid_mask, table.dtype)) > 0
     if (is_ignored_class := _find_ignored_class(table, ignore_index)) is not None:
         is_kept_class = F.equal(F.cast(is_ignored_class, table.dtype), 0)
         is_counted = is_kept_class if is_counted is None else is_counted & is_kept_class
-    result = reducer.reduce_terms(terms, None, is_counted)
+    if not include_background and layout.class_count != 1:
+        is_counted = None if is_counted is None else _drop_background(F.cast(is_counted, terms.dtype), terms) > 0
+        terms = _drop_background(terms, terms)
+    result = reducer.reduce_terms(_apply_class_weight(terms, class_weight), None, is_counted)
     if reducer.reduction == "none":
         result = F.squeeze(result, (-1,) if per_sample else (-3, -1))
     return reducer.finalize_result(result, terms.shape, inputs.get_result_dtype(logits, labels))
@@ -133,7 +160,7 @@ def _compute_soft_dice(
 
 SOFT_DICE = LossSpec(
     "soft_dice",
-    ("logits", "labels", "mask"),
+    ("logits", "labels", "mask", "class_weight"),
     (
         *COMMON_OPTIONS,
         create_choice_option("activation", "softmax", "sigmoid", None),
@@ -141,6 +168,9 @@ SOFT_DICE = LossSpec(
         Option("squared", validate_bool),
         Option("per_sample", validate_bool),
         IGNORE_INDEX._replace(accepts_node=False),
+        Option("include_background", validate_bool),
+        Option("jaccard", validate_bool),
+        Option("ignore_absent", validate_bool),
     ),
     _compute_soft_dice,
     is_float32_under_amp=True,

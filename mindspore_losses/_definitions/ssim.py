@@ -1,13 +1,14 @@
-"""The structural similarity of images and volumes."""
+"""The structural similarity of images and volumes, at one scale and at several."""
 
+from dataclasses import replace
 from math import exp, isfinite
 from numbers import Real
 from typing import Any, NamedTuple
 
 from .._compiler import functions as F
 from .._compiler.dtypes import FLOAT_DTYPES, get_bit_width
-from .._compiler.ir import Node
-from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK
+from .._compiler.ir import Node, Op
+from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK, is_static, resize_axis
 from . import inputs, windows
 from .binary import convert_operands, find_mask_warnings
 from .classification import COMMON_OPTIONS
@@ -111,6 +112,72 @@ def _compute_ssim(
     return reducer.finalize_result(result, terms.shape, inputs.get_result_dtype(logits, labels))
 
 
+def _average_pairs(x: Node, axis: int) -> Node:
+    """Halve the size of `axis`, rounding up. As in the authors' code, a last element without a partner is kept."""
+    size = x.shape[axis]
+    if not is_static(x.shape):
+        shape = x.shape if size == DYNAMIC_DIM else resize_axis(x.shape, axis, (size + 1) // 2)
+        return Node(Op.AVERAGE_PAIRS, (x,), shape, x.dtype, axis)
+    if size % 2:
+        x = F.join([x, F.slice_axis(x, axis, size - 1, 1)], axis)
+    pairs = F.reshape(x, (*x.shape[:axis], (size + 1) // 2, 2, *x.shape[len(x.shape) + axis + 1 :]))
+    return F.squeeze(0.5 * (F.slice_axis(pairs, axis, 0, 1) + F.slice_axis(pairs, axis, 1, 1)), (axis,))
+
+
+def _downsample_images(images: _ImagePair) -> _ImagePair:
+    """A pixel is kept if all that it averages are."""
+    total, difference, valid_mask, axes = images
+    for axis in axes:
+        total, difference = _average_pairs(total, axis), _average_pairs(difference, axis)
+        if valid_mask is not None and not windows.is_broadcast(valid_mask, axis):
+            valid_mask = _average_pairs(F.cast(valid_mask, "float32"), axis) > 0.75
+    return _ImagePair(inputs.apply_mask(total, valid_mask), inputs.apply_mask(difference, valid_mask), valid_mask, axes)
+
+
+def _compute_multi_scale_ssim(
+    logits: Node,
+    labels: Node,
+    mask: Node | None,
+    *,
+    reducer: Reducer,
+    data_range: DataRange,
+    window_size: int,
+    sigma: float,
+    scale_weights: tuple[float, ...],
+) -> Node:
+    min_size = (window_size - 1) * 2 ** (len(scale_weights) - 1) + 1
+    requirement = f"{min_size} for window_size={window_size} and {len(scale_weights)} 'scale_weights'"
+    images = _prepare_images(logits, labels, mask, data_range, min_size, requirement)
+    taps, axes = _create_gaussian_taps(window_size, sigma), images.axes
+    valid_windows = _find_valid_windows(images, window_size)
+    is_counted = None if valid_windows is None else F.reduce_sum(F.cast(valid_windows, "float32"), axes) > 0
+    log_similarity, is_nonpositive = F.create_constant(0, images.total.dtype), F.create_constant(False, "bool")
+    for index, weight in enumerate(scale_weights):
+        images = _downsample_images(images) if index else images
+        if weight:
+            compute_half_loss = (
+                _compute_half_ssim_loss if index == len(scale_weights) - 1 else _compute_half_structure_loss
+            )
+            window_mask = _find_valid_windows(images, window_size)
+            loss = 2 * Reducer("mean", axes).reduce_terms(compute_half_loss(images, taps), None, window_mask)
+            # A power of a term that is not positive has no finite derivative.
+            log_similarity += weight * F.log1p(-F.select(loss >= 1, 0, loss))
+            is_nonpositive = (loss >= 1) | is_nonpositive
+    terms = F.select(is_nonpositive, 1, -F.expm1(log_similarity))
+    result = reducer.reduce_terms(terms, None, is_counted)
+    result = F.squeeze(result, axes) if reducer.reduction == "none" else result
+    return reducer.finalize_result(result, terms.shape, inputs.get_result_dtype(logits, labels))
+
+
+def _validate_scale_weights(name: str, value: Any) -> tuple[float, ...]:
+    if not isinstance(value, (tuple, list)):
+        raise TypeError(f"'{name}' must be a tuple of numbers, but got {value!r}.")
+    weights = tuple(validate_float(name, weight) for weight in value)
+    if not any(weights):
+        raise ValueError(f"'{name}' must hold a positive number, but got {value!r}.")
+    return weights
+
+
 def _validate_data_range(name: str, value: Any) -> float | tuple[float, float] | None:
     if not isinstance(value, (tuple, list)):
         return None if value is None else validate_float(name, value, is_positive=True)
@@ -141,4 +208,10 @@ SSIM = LossSpec(
     _compute_ssim,
     find_warnings=find_mask_warnings,
     is_float32_under_amp=True,
+)
+MULTI_SCALE_SSIM = replace(
+    SSIM,
+    name="multi_scale_ssim",
+    options=(*SSIM.options, Option("scale_weights", _validate_scale_weights)),
+    formula=_compute_multi_scale_ssim,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import nan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +69,8 @@ class LossInfo:
     # A small shape whose last axis is one vector plus a remainder, and a shape of about 3 M elements.
     sample_shape: Shape = (3, 5, 19)
     benchmark_shape: Shape = (1024, 3072)
+    # Makes a small shape of a supported rank into one that the loss accepts with `options`.
+    fit_shape: Callable[[Shape], Shape] | None = None
     # Options away from their defaults.
     options: Mapping[str, Any] = field(default_factory=dict)
     # The `Case` fields that turn on every tensor option at `sample_shape`.
@@ -87,7 +89,7 @@ class LossInfo:
     ranks: range = range(10)
     # The default class axis, or None for a loss that accepts no class indices.
     class_axis: int | None = None
-    # "element" broadcasts to the first input, and "class" has one entry per class.
+    # "element" broadcasts to the first input, "position" to the mask's full shape, and "class" has one entry per class.
     weight_layout: str | None = None
     # The shape to which a mask must broadcast.
     get_full_mask_shape: Callable[[Case], Shape] = lambda case: case.shape
@@ -95,6 +97,11 @@ class LossInfo:
     supports_label_broadcast: bool = False
     supports_float_labels: bool = True
     supports_integer_labels: bool = True
+    # The mean over a batch without samples.
+    empty_mean: float = nan
+    # Whether the loss wraps one of MindSpore's kernels, which has only its own first-order gradient and no ONNX form.
+    # `function` then returns the loss and the kernel's further results.
+    is_kernel_wrapper: bool = False
     # Whether an accelerator rounds intermediate values to the inputs' 16-bit dtype, for a matrix product.
     has_half_precision_matmul: bool = False
 
@@ -109,3 +116,7 @@ class LossInfo:
     @property
     def supports_mask(self) -> bool:
         return "mask" in self.optional_inputs
+
+    def get_full_weight_shape(self, case: Case) -> Shape:
+        """The shape to which a weight must broadcast, unless it has one entry per class."""
+        return self.get_full_mask_shape(case) if self.weight_layout == "position" else case.shape

@@ -31,8 +31,8 @@ def _broadcasts_to(shape: Shape, target: Shape) -> bool:
 def _get_shape_error(case: Case) -> str | None:
     info, rank = LOSSES[case.loss], len(case.shape)
     broadcasts = [("labels", case.label_shape, case.shape), ("mask", case.mask_shape, info.get_full_mask_shape(case))]
-    if info.weight_layout == "element":
-        broadcasts.append(("weight", case.weight_shape, case.shape))
+    if info.weight_layout in ("element", "position"):
+        broadcasts.append(("weight", case.weight_shape, info.get_full_weight_shape(case)))
     elif case.weight_shape is not None:
         class_count = case.shape[case.get_class_axis(info.class_axis or 1)]
         if case.weight_shape != (class_count,):
@@ -64,6 +64,8 @@ def get_unsupported_reason(case: Case) -> str | None:
     for option, is_unsupported in unsupported_options.items():
         if is_unsupported:
             return f"{case.loss} does not accept {option}"
+    if info.fit_shape and info.fit_shape(case.shape) != case.shape:
+        return f"{case.loss} does not accept shape {case.shape}; the nearest is {info.fit_shape(case.shape)}"
     return _get_shape_error(case)
 
 
@@ -86,7 +88,8 @@ class _FunctionForm(nn.Cell):
     def construct(self, *inputs: Tensor | None) -> Tensor:
         optional = inputs[self.input_count :]
         keywords = {self.names[index]: optional[index] for index in range(len(optional))}
-        return self.function(*inputs[: self.input_count], **keywords, **self.options)
+        result = self.function(*inputs[: self.input_count], **keywords, **self.options)
+        return result[0] if isinstance(result, tuple) else result
 
 
 def is_float(array: Array) -> bool:

@@ -42,7 +42,8 @@ def test_class_signature_matches_builtin(name):
     builtin = getattr(nn, replacement.__name__)
     assert issubclass(replacement, nn.LossBase)
     assert get_positional_parameters(replacement.__init__) == get_positional_parameters(builtin.__init__)
-    assert get_positional_parameters(replacement.construct)[:3] == get_positional_parameters(builtin.construct)
+    inputs = get_positional_parameters(builtin.construct)
+    assert get_positional_parameters(replacement.construct)[: len(inputs)] == inputs
 
 
 @pytest.mark.parametrize("name", BUILTIN_FUNCTIONS)
@@ -53,8 +54,10 @@ def test_function_signature_matches_builtin(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["graph"], indirect=True)
 @pytest.mark.parametrize("name", BUILTIN_LOSSES)
-def test_graph_mode_matches_builtin(name, mode):
-    sample = SampleInput(create_default_case(name, shape=(9, 6)))
+def test_graph_mode_matches_builtin(name, mode, device):
+    if name in ("soft_margin", "triplet_margin") and device == "CPU":
+        pytest.skip("the built-in has no CPU kernel")
+    sample = SampleInput(create_default_case(name, shape=(9, 6) if 2 in LOSSES[name].ranks else (9, 4, 6)))
     builtin = getattr(nn, LOSSES[name].loss_class.__name__)(**sample.create_options())
     inputs = sample.create_tensors()
     results = [FunctionCell(ms.value_and_grad(loss, 0))(*inputs) for loss in (sample.create_loss(), builtin)]

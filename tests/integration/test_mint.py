@@ -48,8 +48,8 @@ def get_parameters(function):
 
 
 def test_every_mirror_has_a_case():
-    assert set(nn.__all__) == {*CASES, "functional"}
-    assert set(nn.functional.__all__) == {case[0] for case in CASES.values()}
+    assert set(nn.__all__) == {*CASES, "CosineEmbeddingLoss", "SoftMarginLoss", "functional"}
+    assert set(nn.functional.__all__) == {"cosine_embedding_loss", "soft_margin_loss", *(x[0] for x in CASES.values())}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -75,6 +75,19 @@ def test_patched_mint_computes_expected_value(name, mode):
 
         for result in FunctionCell(compute_both)(make_tensor(X), convert_argument(target)):
             assert_close(result, expected, dtype="float32")
+
+
+def test_soft_margin_loss_is_one_object_in_mint_and_nn_as_in_mindspore():
+    with losses.patch():
+        assert ms.mint.nn.SoftMarginLoss is ms.nn.SoftMarginLoss is losses.SoftMarginLoss
+        assert ms.mint.nn.functional.soft_margin_loss is ms.ops.soft_margin_loss is losses.functional.soft_margin_loss
+
+
+def test_patched_mint_computes_cosine_embedding_loss(mode):
+    inputs = {"input1": make_tensor([[3, 4]]), "input2": make_tensor([[1, 0]]), "target": make_tensor([-1])}
+    with losses.patch():
+        assert_close(ms.mint.nn.CosineEmbeddingLoss(0.5, "none")(**inputs), [0.1])
+        assert_close(ms.mint.nn.functional.cosine_embedding_loss(**inputs, margin=0.5), 0.1)
 
 
 def call_mint_losses(x, y):

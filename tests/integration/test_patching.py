@@ -96,7 +96,7 @@ def test_class_imported_before_patch_still_works():
         assert_close(builtin_mint_class()(make_tensor([0.5, 0.5]), make_tensor([1, 0])), 0.693147)
 
 
-@pytest.mark.parametrize("name", ["DiceLoss", "FocalLoss", "MultiLabelSoftMarginLoss"])
+@pytest.mark.parametrize("name", ["DiceLoss", "FocalLoss", "HingeEmbeddingLoss"])
 def test_losses_without_counterpart_are_unchanged(name, mode):
     x, y = make_tensor([[0.2, 0.8], [0.6, 0.4]]), make_tensor([[0, 1], [1, 0]])
     if name == "FocalLoss":

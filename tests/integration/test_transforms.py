@@ -81,7 +81,7 @@ def assert_close_to_finite_difference(actual, gradients):
     assert_close(actual, expected, rtol=1e-3, atol=1e-3 * np.abs(expected).mean() + 1e-9)
 
 
-@parametrize_losses()
+@parametrize_losses(lambda info: not info.is_kernel_wrapper)
 def test_second_derivative(name, all_modes_and_backends):
     sample = create_sample(name)
     logits, direction, gradients = sample.inputs[0], make_normal(*sample.case.shape, seed=3), []
@@ -142,7 +142,7 @@ class JacobianVectorProduct(nn.Cell):
         return ms.jvp(self.compute_loss, x, direction)[1]
 
 
-@parametrize_losses()
+@parametrize_losses(lambda info: not info.is_kernel_wrapper)
 @pytest.mark.slow_on_fallback_backends
 def test_jvp(name, all_modes_and_backends):
     sample = create_sample(name)
@@ -152,7 +152,7 @@ def test_jvp(name, all_modes_and_backends):
     assert_close(actual, terms.sum(), atol=3e-5 * np.abs(terms).sum())
 
 
-@parametrize_losses()
+@parametrize_losses(lambda info: not info.is_kernel_wrapper)
 @pytest.mark.slow_on_fallback_backends
 @pytest.mark.slow_in_graph_mode
 def test_vmap_inside_and_outside_grad(name, mode, backend):

@@ -3,12 +3,13 @@
 import mindspore as ms
 import numpy as np
 import pytest
-from helpers import NAN, FunctionCell, assert_close, make_normal, make_tensor
+from helpers import NAN, FunctionCell, assert_close, assert_matches_reference, make_normal, make_tensor
 from mindspore import amp, nn
 from skimage import data
 from skimage.metrics import structural_similarity
 
-from mindspore_losses import SSIMLoss, TotalVariationLoss
+from mindspore_losses import MultiScaleSSIMLoss, SSIMLoss, TotalVariationLoss
+from mindspore_losses._testing import Case
 from mindspore_losses._testing.catalog.image import compute_ssim_reference
 
 
@@ -132,3 +133,28 @@ def test_ssim_drops_every_window_that_holds_a_masked_pixel(backend):
 
 def test_total_variation_subtracts_wide_integers_exactly(backend):
     assert_close(TotalVariationLoss("sum")(make_tensor([[2**31 - 1, 2**31 - 2]], "int32")), 1, dtype="float32")
+
+
+@pytest.mark.slow_in_graph_mode
+@pytest.mark.slow_on_fallback_backends
+@pytest.mark.one_fallback
+def test_five_scales_of_the_smallest_image_match_reference(all_modes_and_backends):
+    assert_matches_reference(Case("multi_scale_ssim", (1, 1, 161, 178)))
+
+
+def test_multi_scale_ssim_with_one_scale_matches_scikit_image(backend):
+    images = load_image_pair()
+    assert_close(MultiScaleSSIMLoss(scale_weights=(1,))(*map(make_tensor, images)), compute_scikit_image_loss(*images))
+
+
+@pytest.mark.slow_in_graph_mode
+def test_multi_scale_ssim_has_a_finite_gradient_where_a_term_is_negative(all_modes_and_backends):
+    texture = np.concatenate([CHECKERBOARD, CHECKERBOARD])
+    loss = MultiScaleSSIMLoss("none", window_size=3, scale_weights=(0.4, 0.6))
+    labels = make_tensor(np.concatenate([1 - CHECKERBOARD, 0.9 * CHECKERBOARD]))
+    value, gradient = (x.asnumpy() for x in FunctionCell(ms.value_and_grad(loss, 0))(make_tensor(texture), labels))
+    assert value[0, 0] == 1
+    assert not gradient[0].any()
+    assert 0 < value[1, 0] < 0.1
+    assert np.isfinite(gradient[1]).all()
+    assert gradient[1].any()

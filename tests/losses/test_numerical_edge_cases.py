@@ -33,9 +33,9 @@ def test_edge_case_has_exact_result(case, all_modes_and_backends):
     assert accuracy.describe_failure(errors) is None
 
 
-@pytest.mark.parametrize("name", select_losses(lambda info: "sum" in info.reductions))
+@pytest.mark.parametrize("name", select_losses(lambda info: "sum" in info.reductions and not info.is_kernel_wrapper))
 def test_empty_batch_has_zero_sum_and_nan_mean(name, backend):
-    for reduction, expected in [("sum", 0), ("mean", NAN)]:
+    for reduction, expected in [("sum", 0), ("mean", LOSSES[name].empty_mean)]:
         sample = SampleInput(create_default_case(name, shape=(0, *LOSSES[name].sample_shape[1:]), reduction=reduction))
         assert_close(sample.create_loss()(*sample.create_tensors()), expected)
 

@@ -49,13 +49,14 @@ def compute_results(sample):
 def test_masked_elements_have_no_effect(name, all_modes_and_backends):
     info = LOSSES[name]
     case = create_default_case(name, options=info.options)
-    weight_shape = case.shape if "weight" in info.optional_inputs else None
+    weight_shape = info.get_full_weight_shape(case) if "weight" in info.optional_inputs else None
     sample = SampleInput(replace(case, mask_shape=info.get_full_mask_shape(case), weight_shape=weight_shape))
     sample.mask[...] = True
     sample.mask[0], sample.mask[1, ..., :2] = False, False
     expected = compute_results(sample)
     assert all(np.isfinite(result).all() and result.any() for result in expected)
-    is_masked = ~sample.mask if sample.mask.ndim == len(case.shape) else ~np.expand_dims(sample.mask, info.class_axis)
+    missing_axis = -1 if info.class_axis is None else info.class_axis
+    is_masked = ~sample.mask if sample.mask.ndim == len(case.shape) else ~np.expand_dims(sample.mask, missing_axis)
     for array in (*sample.inputs, sample.weight):
         if array is not None and array.shape == case.shape:
             np.copyto(array, np.resize(np.float32([NAN, INF, -INF, 1]), case.shape), where=is_masked)

@@ -25,12 +25,11 @@ def draw_case(draw, device):
     info, dtype = LOSSES[name], draw(st.sampled_from(devices.get_float_dtypes(device)))
     rank = draw(st.sampled_from([rank for rank in info.ranks if rank <= 4]))
     shape = tuple(draw(SIZES) for _ in range(rank))
-    # The sample options of a window loss need 3 pixels in each direction.
-    shape = shape[:-2] + tuple(max(size, 3) for size in shape[-2:]) if len(info.ranks) == 1 else shape
+    shape = info.fit_shape(shape) if info.fit_shape else shape
     assume(np.prod(shape) < 4000)
     # A softmax over one class is constant, which a loss may reject.
     assume(info.class_axis is None or shape[info.class_axis % rank] > 1)
-    options = info.options if len(info.ranks) == 1 else draw(st.sampled_from([info.options, {}]))
+    options = info.options if info.fit_shape else draw(st.sampled_from([info.options, {}]))
     fields = {"reduction": draw(st.sampled_from(info.reductions or ["mean"])), "options": options}
     label_dtypes = [None, *[dtype] * info.supports_float_labels]
     if info.supports_integer_labels:
@@ -39,8 +38,8 @@ def draw_case(draw, device):
     if info.supports_label_broadcast and draw(st.booleans()):
         fields["label_shape"] = tuple(draw(st.sampled_from([size, 1])) for size in shape)
     if info.weight_layout and draw(st.booleans()):
-        is_per_class = info.weight_layout == "class"
-        fields["weight_shape"] = (shape[1 % rank],) if is_per_class else draw(draw_broadcast_shape(shape))
+        is_per_class, full_shape = info.weight_layout == "class", info.get_full_weight_shape(Case(name, shape))
+        fields["weight_shape"] = (shape[1 % rank],) if is_per_class else draw(draw_broadcast_shape(full_shape))
     if info.supports_mask and draw(st.booleans()):
         fields["mask_shape"] = draw(draw_broadcast_shape(info.get_full_mask_shape(Case(name, shape, **fields))))
     if info.supports_axis and rank and draw(st.booleans()):

@@ -86,7 +86,7 @@ def test_graphs_with_options_match_reference(name, mode, backend):
     assert_matches_reference(create_full_case(name, dtype="float16", reduction=reduction))
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", select_losses(lambda info: not info.is_kernel_wrapper))
 def test_reference_gradients_match_finite_differences(name):
     sample, step = SampleInput(create_full_case(name, dtype="float64")), 1e-7
     for index, gradient in enumerate(sample.compute_expected().gradients):

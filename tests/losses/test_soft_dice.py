@@ -56,3 +56,22 @@ def test_out_of_range_label_is_reported(backend, device):
             SoftDiceLoss()(logits, labels).asnumpy()
     else:
         assert_close(SoftDiceLoss()(logits, labels), NAN)
+
+
+@pytest.mark.slow_in_graph_mode
+def test_class_options_select_and_scale_the_terms(all_modes_and_backends):
+    # Class 1 has the Dice coefficient 2/3 and the IoU 1/2. Class 2 is predicted, but absent.
+    predictions, labels = (
+        make_tensor([[[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1]]]),
+        make_tensor([[0, 1, 1, 0]], "int32"),
+    )
+
+    def compute_loss(reduction="mean", **options):
+        return SoftDiceLoss(reduction, activation=None, smooth=0, include_background=False, **options)(
+            predictions, labels
+        )
+
+    assert_close(compute_loss("none"), [[1 / 3, 1]])
+    assert_close(compute_loss("none", jaccard=True), [[1 / 2, 1]])
+    assert_close(compute_loss(class_weight=make_tensor([3, 5])), (1 + 5) / 2)
+    assert_close(compute_loss(ignore_absent=True), 1 / 3)

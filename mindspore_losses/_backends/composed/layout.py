@@ -104,6 +104,17 @@ def lower_slice(node: Node, target: Target) -> Node:
     return call_like(node, get_primitive(ops.Slice), _get_viewed_input(node, target), F.create_literal(begin), sizes)
 
 
+def _average_pairs(x: Tensor, axis: int) -> Tensor:
+    size = ops.shape(x)[axis]
+    first = ops.range(0, size, 2)
+    second = ops.minimum(first + 1, ops.scalar_to_tensor(size - 1, first.dtype))
+    return 0.5 * (ops.gather(x, first, axis) + ops.gather(x, second, axis))
+
+
+def lower_average_pairs(node: Node, target: Target) -> Node:
+    return call_like(node, _average_pairs, *node.inputs, F.create_literal(node.attributes))
+
+
 def _pad_dynamic_rank(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     zeros = ops.zeros_like(ops.gather(x, Tensor([0]), axis))
     return ops.concat((zeros,) * before + (x,) + (zeros,) * after, axis)

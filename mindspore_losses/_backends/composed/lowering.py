@@ -16,6 +16,7 @@ from . import layout
 from .ascend_rewrites import rewrite_for_ascend
 from .collectives import lower_all_reduce
 from .cpu_rewrites import rewrite_for_cpu
+from .ctc import lower_ctc
 from .formula import lower_formula
 from .gather import lower_gather, lower_scatter
 from .primitives import call_kernel, call_like, create_tensor_literal, get_primitive
@@ -117,6 +118,8 @@ _LOWERINGS: dict[Op, Callable[[Node, Target], Node]] = {
     Op.ACCUMULATE: _lower_accumulate,
     Op.ALL_REDUCE: lower_all_reduce,
     Op.FORMULA: lower_formula,
+    Op.AVERAGE_PAIRS: layout.lower_average_pairs,
+    **dict.fromkeys((Op.CTC_ALPHA, Op.CTC_LOSS, Op.CTC_GRADIENT), lower_ctc),
     **dict.fromkeys(REDUCTION_PRIMITIVES, lower_reduction),
 }
 

@@ -1,7 +1,19 @@
 """One `LossInfo` per loss. Each module holds the references, the baselines and the rows of its losses."""
 
 from ..loss_info import LossInfo
-from . import classification, distillation, focal, image, linear, probability, regression, segmentation
+from . import (
+    classification,
+    detection,
+    distillation,
+    focal,
+    image,
+    linear,
+    margin,
+    probability,
+    regression,
+    segmentation,
+    sequence,
+)
 
 LOSSES: dict[str, LossInfo] = {
     **regression.LOSSES,
@@ -10,6 +22,9 @@ LOSSES: dict[str, LossInfo] = {
     **focal.LOSSES,
     **segmentation.LOSSES,
     **image.LOSSES,
+    **margin.LOSSES,
+    **detection.LOSSES,
+    **sequence.LOSSES,
     **distillation.LOSSES,
     **linear.LOSSES,
 }

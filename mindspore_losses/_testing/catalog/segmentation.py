@@ -6,7 +6,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from ... import functional, segmentation
-from ..baselines import reduce_with_ops
+from ..baselines import combine_weights, reduce_with_ops
 from ..generators import generate_class_inputs
 from ..loss_info import ErrorInput, LossInfo
 from ..reference import Array, Reference, TermSum, divide_no_nan, reduce_terms
@@ -31,6 +31,10 @@ def compute_soft_dice_reference(
     squared: bool = False,
     per_sample: bool = True,
     ignore_index: int | None = -100,
+    include_background: bool = True,
+    class_weight: Array | None = None,
+    jaccard: bool = False,
+    ignore_absent: bool = False,
 ) -> Reference:
     valid_mask = np.ones(x.shape, bool)
     if mask is not None:
@@ -49,16 +53,24 @@ def compute_soft_dice_reference(
     axes = (*(() if per_sample else (0,)), *range(2, x.ndim))
     exponent = 2 if squared else 1
     numerator = 2 * (p * t).sum(axes, keepdims=True) + smooth
-    denominator = (p**exponent + t**exponent).sum(axes, keepdims=True) + smooth
+    total_factor, overlap_factor = (2, 1) if jaccard else (1, 0)
+    denominator = (total_factor * (p**exponent + t**exponent) - 2 * overlap_factor * p * t).sum(
+        axes, keepdims=True
+    ) + smooth
     terms = TermSum.wrap(denominator.squeeze(axes) != 0) * 1.0 - divide_no_nan(numerator, denominator).squeeze(axes)
-    is_counted = valid_mask.any(axes) & is_kept_class
-    value, reduction_vjp = reduce_terms(terms * is_counted, is_counted, reduction)
+    is_counted = (t > 0 if ignore_absent else valid_mask).any(axes) & is_kept_class
+    first_class = int(not include_background and len(classes) > 1)
+    factors = is_counted[..., first_class:] * (1.0 if class_weight is None else class_weight)
+    weighted_terms = terms.apply(lambda array: array[..., first_class:]) * factors
+    value, reduction_vjp = reduce_terms(weighted_terms, is_counted[..., first_class:], reduction)
 
     def compute_vjp(grad_output: Array) -> tuple[Array | TermSum | None, ...]:
-        term_gradient = (reduction_vjp(grad_output) * is_counted).reshape(numerator.shape)
-        scale = valid_mask * divide_no_nan(term_gradient, denominator**2)
-        grad_p = scale * (TermSum.wrap(numerator * exponent * p ** (exponent - 1)) - 2 * t * denominator)
-        grad_t = scale * (TermSum.wrap(numerator * exponent * t ** (exponent - 1)) - 2 * p * denominator)
+        term_gradient = np.zeros(terms.value.shape)
+        term_gradient[..., first_class:] = reduction_vjp(grad_output) * factors
+        scale = valid_mask * divide_no_nan(term_gradient.reshape(numerator.shape), denominator**2)
+        total_scale, overlap_scale = total_factor * exponent * numerator, 2 * (denominator + overlap_factor * numerator)
+        grad_p = scale * (TermSum.wrap(total_scale * p ** (exponent - 1)) - overlap_scale * t)
+        grad_t = scale * (TermSum.wrap(total_scale * t ** (exponent - 1)) - overlap_scale * p)
         if activation == "softmax":
             grad_p = p * (grad_p - (p * grad_p).apply(partial(np.sum, axis=1, keepdims=True)))
         elif activation == "sigmoid":
@@ -94,10 +106,12 @@ class _SoftDiceOps(nn.Cell):
         axes = (() if self.per_sample else (0,)) + tuple(range(2, p.ndim))
         total = (p * p + labels * labels if self.squared else p + labels).sum(axes)
         terms = 1 - (2 * (p * labels).sum(axes) + self.smooth) / (total + self.smooth)
-        return reduce_with_ops(terms, None, self.reduction)
+        is_counted = ops.arange(p.shape[1]) != self.ignore_index if 0 <= self.ignore_index < p.shape[1] else None
+        return reduce_with_ops(terms, combine_weights(terms, None, is_counted), self.reduction)
 
 
 _LOGITS = np.zeros((2, 3, 4), np.float32)
+_CLASS_WEIGHT = np.array([0.5, 1, 2, 0, 3], np.float32)
 
 LOSSES = {
     "soft_dice": LossInfo(
@@ -119,11 +133,20 @@ LOSSES = {
                 "shape": (2, 5, 5, 3),
             },
             {"label_dtype": "int64", "options": {"activation": "sigmoid", "ignore_index": 0}},
+            {"reduction": "none", "options": {"include_background": False, "class_weight": _CLASS_WEIGHT[1:]}},
+            {
+                "label_dtype": "float32",
+                "options": {"jaccard": True, "class_weight": _CLASS_WEIGHT, "per_sample": False},
+            },
+            {"shape": (3, 5, 4), "options": {"ignore_absent": True, "include_background": False, "ignore_index": 2}},
         ],
         error_inputs=[
             ErrorInput(ValueError, r"(?=.*\(2, 3, 4\)).*\(2, 5\)", inputs=(_LOGITS, np.zeros((2, 5), np.int32))),
             ErrorInput(ValueError, "sigmoid", inputs=(_LOGITS[:, :1], _LOGITS[:, :1])),
             ErrorInput(ValueError, "activation.*relu", {"activation": "relu"}),
+            ErrorInput(
+                ValueError, r"class_weight.*\(3,\).*\(5,\)", {"class_weight": _CLASS_WEIGHT}, (_LOGITS, _LOGITS)
+            ),
             *create_option_errors("smooth", -1),
         ],
         ranks=range(2, 10),

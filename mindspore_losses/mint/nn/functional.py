@@ -2,19 +2,23 @@
 
 from mindspore import Tensor
 
-from ... import classification, probability, regression
+from ... import classification, margin, probability, regression
 from ..._api.functions import implement_function
 from ..._definitions import mint
+from ...functional import soft_margin_loss
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "cosine_embedding_loss",
     "cross_entropy",
     "kl_div",
     "l1_loss",
     "mse_loss",
     "nll_loss",
     "smooth_l1_loss",
+    # In MindSpore too, this is the function of `ops`.
+    "soft_margin_loss",
 ]
 
 
@@ -73,3 +77,10 @@ def binary_cross_entropy_with_logits(
 @implement_function(probability.KLDivLoss)
 def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`KLDivLoss` as a function."""
+
+
+@implement_function(margin.CosineEmbeddingLoss)
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """`CosineEmbeddingLoss` as a function."""

@@ -4,23 +4,27 @@ from typing import ClassVar
 
 from mindspore import Tensor, nn, ops
 
-from ... import classification, probability, regression
+from ... import classification, margin, probability, regression
 from ..._api.docstrings import derive_docstring
 from ..._definitions import mint
 from ..._integration.dispatch import apply_loss
 from ...base import Loss
 from ...functional import smooth_l1_loss
+from ...margin import SoftMarginLoss
 from . import functional
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "KLDivLoss",
     "L1Loss",
     "MSELoss",
     "NLLLoss",
     "SmoothL1Loss",
+    # In MindSpore too, this is the class of `nn`.
+    "SoftMarginLoss",
 ]
 
 
@@ -157,3 +161,16 @@ class KLDivLoss(Loss):
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return apply_loss(self, input, target, None)
+
+
+@derive_docstring(margin.CosineEmbeddingLoss)
+class CosineEmbeddingLoss(Loss):
+    _spec = margin.CosineEmbeddingLoss._spec
+    _input_names = ("input1", "input2", "target")
+    _builtin_options = ("margin", "reduction")
+
+    def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
+        super().__init__(reduction, margin=margin)
+
+    def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return apply_loss(self, input1, input2, target)

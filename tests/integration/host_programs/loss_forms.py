@@ -50,6 +50,9 @@ LOSS_FORMS = {
     ),
     "BCELoss": LossForm("nn.BCELoss", "probabilities", (NO_WEIGHT, SUM)),
     "KLDivLoss": LossForm("nn.KLDivLoss", "distributions", (("reduction", "'batchmean'"),)),
+    "MultiLabelSoftMarginLoss": LossForm(
+        "nn.MultiLabelSoftMarginLoss", "binary", (CLASS_WEIGHT, SUM), None, ("x", "target")
+    ),
     "l1_loss": LossForm("ops.l1_loss", options=(NONE,), input_names=INPUT_AND_TARGET),
     "mse_loss": LossForm("ops.mse_loss", input_names=INPUT_AND_TARGET),
     "smooth_l1_loss": LossForm("ops.smooth_l1_loss", "regression", (("beta", "0.5"), SUM), BETA, INPUT_AND_TARGET),
