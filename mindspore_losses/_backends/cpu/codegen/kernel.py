@@ -13,7 +13,7 @@ from ...llvm.values import Value, select
 from ..kernel_spec import KernelSpec
 from . import memory
 from .body import Body, Position
-from .reductions import Accumulator, InnerAccumulator, OuterAccumulator, get_overlapped_column
+from .reductions import InnerEmitter, OuterEmitter, ReductionEmitter, get_overlapped_column
 
 
 def _find_first_aligned_column(spec: KernelSpec, body: Body) -> Value | None:
@@ -28,17 +28,17 @@ def _find_first_aligned_column(spec: KernelSpec, body: Body) -> Value | None:
     )
 
 
-def _emit_vectors(body: Body, accumulators: list[Accumulator], position: Position) -> None:
+def _emit_vectors(body: Body, emitters: list[ReductionEmitter], position: Position) -> None:
     body.evaluate(position)
-    for accumulator in accumulators:
-        accumulator.accumulate(position)
+    for emitter in emitters:
+        emitter.accumulate(position)
 
 
 def _emit_main_loop(
-    spec: KernelSpec, body: Body, accumulators: list[Accumulator], slot: Variable, column_count: Value
+    spec: KernelSpec, body: Body, emitters: list[ReductionEmitter], slot: Variable, column_count: Value
 ) -> None:
-    sums = [item.totals[0] for item in accumulators if isinstance(item, InnerAccumulator) and item.can_overflow]
-    variables = [slot, *(total for item in accumulators if isinstance(item, InnerAccumulator) for total in item.totals)]
+    sums = [item.totals[0] for item in emitters if isinstance(item, InnerEmitter) and item.can_overflow]
+    variables = [slot, *(total for item in emitters if isinstance(item, InnerEmitter) for total in item.totals)]
     initial_values = [variable.load() for variable in variables]
     step = spec.unroll_factor * spec.width
     last_column = column_count - step
@@ -46,7 +46,7 @@ def _emit_main_loop(
         column = slot.load()
         position = Position(column, column, spec.unroll_factor)
         body.emit_prefetches(position)
-        _emit_vectors(body, accumulators, position)
+        _emit_vectors(body, emitters, position)
         slot.store(column + step)
     if sums:
         is_finite = [total.load().call_intrinsic("fabs") < math.inf for total in sums]
@@ -56,12 +56,12 @@ def _emit_main_loop(
                 variable.store(value)
 
 
-def _emit_row(spec: KernelSpec, body: Body, accumulators: list[Accumulator], column_count: Value) -> None:
+def _emit_row(spec: KernelSpec, body: Body, emitters: list[ReductionEmitter], column_count: Value) -> None:
     width, stop = spec.width, column_count
     first_column = _find_first_aligned_column(spec, body) if spec.unroll_factor > 1 else None
     slot = Variable(first_column or column_count.to_value(0))
     if spec.unroll_factor > 1:
-        _emit_main_loop(spec, body, accumulators, slot, column_count)
+        _emit_main_loop(spec, body, emitters, slot, column_count)
     if first_column:
         # One more iteration covers the columns before the aligned one.
         stop += (first_column > 0).cast("int64") * width
@@ -70,26 +70,26 @@ def _emit_row(spec: KernelSpec, body: Body, accumulators: list[Accumulator], col
         position = Position(select(current < column_count, column, 0) if first_column else column, current, 1)
         if spec.unroll_factor == 1:
             body.emit_prefetches(position)
-        _emit_vectors(body, accumulators, position)
+        _emit_vectors(body, emitters, position)
 
 
 def emit_kernel(module: Any, name: str, spec: KernelSpec) -> None:
     builder, (frame, parameters, row_count, column_count) = define_function(module, name, ir.VoidType(), 4)
     body = Body(spec, frame, parameters)
-    accumulator_type = InnerAccumulator if spec.reduces_columns else OuterAccumulator
-    accumulators: list[Accumulator] = [accumulator_type(spec, item, body, column_count) for item in spec.accumulators]
-    tile_reducers, row_reducers = (accumulators, []) if spec.reduces_rows else ([], accumulators)
+    emitter_type = InnerEmitter if spec.reduces_columns else OuterEmitter
+    emitters: list[ReductionEmitter] = [emitter_type(spec, item, body, column_count) for item in spec.accumulators]
+    tile_emitters, row_emitters = (emitters, []) if spec.reduces_rows else ([], emitters)
     tile_addresses = body.addresses
-    for accumulator in tile_reducers:
-        accumulator.initialize()
+    for emitter in tile_emitters:
+        emitter.initialize()
     with emit_range(0, row_count) as row:
         body.enter_row(row)
-        for accumulator in row_reducers:
-            accumulator.initialize()
-        _emit_row(spec, body, accumulators, column_count)
-        for accumulator in row_reducers:
-            accumulator.finalize()
+        for emitter in row_emitters:
+            emitter.initialize()
+        _emit_row(spec, body, emitters, column_count)
+        for emitter in row_emitters:
+            emitter.finalize()
     body.addresses = tile_addresses
-    for accumulator in tile_reducers:
-        accumulator.finalize()
+    for emitter in tile_emitters:
+        emitter.finalize()
     builder.ret_void()

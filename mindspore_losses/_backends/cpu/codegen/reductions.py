@@ -18,7 +18,7 @@ def get_overlapped_column(slot: Value, column_count: Value, width: int) -> Value
     return slot if width == 1 else slot.call_intrinsic("smin", column_count - width)
 
 
-class Accumulator:
+class ReductionEmitter:
     def __init__(self, spec: KernelSpec, accumulator: Accumulator, body: Body, column_count: Value) -> None:
         self._spec, self._accumulator, self._body, self._column_count = spec, accumulator, body, column_count
         self._op, self._term_index, self._result_operand = accumulator.reduction
@@ -57,7 +57,7 @@ class Accumulator:
         raise NotImplementedError
 
 
-class InnerAccumulator(Accumulator):
+class InnerEmitter(ReductionEmitter):
     """Reduces along the columns, in registers."""
 
     def initialize(self) -> None:
@@ -95,7 +95,7 @@ class InnerAccumulator(Accumulator):
         self._store_result(self._combine_pairwise([total.get_lane(lane) for lane in range(total.width)]), 0)
 
 
-class OuterAccumulator(Accumulator):
+class OuterEmitter(ReductionEmitter):
     """Reduces each column over the rows, in scratch memory."""
 
     def _get_slots(self, slot: Value, vector_count: int) -> list[tuple[Value, Value]]:
