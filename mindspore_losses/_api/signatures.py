@@ -30,6 +30,10 @@ def _define_wrapper(function: _Function, parameter_count: int, body: list[str]) 
     """`{arguments}` in `body` stands for the arguments of the call, without `self`."""
     parameters = list(inspect.signature(function).parameters.values())
     named_parameters = parameters[: max(int(parameters[0].name == "self"), parameter_count - 2)]
+    # In a graph, a parameter before `*args` can be passed by keyword only if it has a default.
+    named_parameters = [
+        x.replace(default=None) if x.default is x.empty and x.name != "self" else x for x in named_parameters
+    ]
     variadic = ["*args", "**kwargs"]
     arguments = ", ".join([*(x.name for x in named_parameters if x.name != "self"), *variadic])
     statements = [statement.format(arguments=arguments) for statement in body]

@@ -7,6 +7,7 @@ from mindspore import Tensor, nn, ops
 
 from .._backends.aot.custom_op import parse_inferred_type
 from .._backends.dtypes import MINDSPORE_DTYPES
+from .._compat.bytecode import exclude_package_from_capture
 from .._compat.constants import is_constant
 from .._compat.graph import PlannerPrimitive
 from .._compiler.dtypes import FLOAT_DTYPES
@@ -17,6 +18,8 @@ from .codegen import CompiledFunction, define_function
 # MindSpore's description of a value in a graph: its dtype, its shape, and its value if that is constant.
 Description = dict[str, Any]
 _UNKNOWN_TYPE = "unknown type"
+
+exclude_package_from_capture()
 
 
 def configure_call(owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...]) -> LossConfig:

@@ -36,6 +36,16 @@ def test_function_has_the_builtins_parameter_count(name):
     assert code.co_argcount + code.co_kwonlyargcount + variadic_count == expected
 
 
+def test_inputs_are_accepted_by_keyword():
+    @ms.jit
+    def compute_losses(x, labels):
+        return cross_entropy(target=labels, input=x, reduction="sum"), cross_entropy(x, target=labels, reduction="sum")
+
+    inputs = make_normal(3, 19), make_tensor([0, 1, 2], "int32")
+    for value in compute_losses(*inputs):
+        assert_close(value, ops.cross_entropy(*inputs, reduction="sum"))
+
+
 def test_grad_of_a_loss_object_takes_its_required_inputs():
     loss = losses.LinearCrossEntropyLoss()
 

@@ -1,6 +1,7 @@
 """Generated programs: whatever runs with a built-in loss runs with its replacement, and gives the same results."""
 
 import contextlib
+import sys
 
 import pytest
 from host_programs.loss_forms import LOSS_FORMS
@@ -13,6 +14,8 @@ PAIRWISE_PROGRAMS = generate_pairwise_programs()
 REGRESSION_PROGRAMS = [
     Program("l1_loss", mode="jit", amp="O1"),
     Program("HuberLoss", "reassigned", mode="bytecode"),
+    Program("BCEWithLogitsLoss", "inline", mode="bytecode", transform="input_gradient", shapes="dynamic_size"),
+    Program("SmoothL1Loss", mode="bytecode", transform="vjp", control_flow="while"),
     Program("L1Loss", mode="graph", transform="training", side_effect="counter"),
 ]
 
@@ -40,7 +43,9 @@ def test_replacement_matches_builtin(loss, worker):
 @pytest.mark.slow
 @pytest.mark.cpu_only
 def test_earlier_faults_stay_fixed(worker):
-    assert [compare_program(worker, x) for x in REGRESSION_PROGRAMS] == [("equal", None)] * len(REGRESSION_PROGRAMS)
+    # MindSpore has no bytecode capture for Python 3.12.
+    for program in (x for x in REGRESSION_PROGRAMS if x.mode != "bytecode" or sys.version_info < (3, 12)):
+        assert compare_program(worker, program) == ("equal", None), program
 
 
 @pytest.mark.slow

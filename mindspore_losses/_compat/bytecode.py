@@ -1,0 +1,16 @@
+"""`jit(capture_mode="bytecode")`, which compiles every Python function that starts while a captured one runs."""
+
+from pathlib import Path
+
+from .probe import find_private_name
+
+_set_context = find_private_name("mindspore._c_expression", "pi_jit_set_context")
+
+
+def exclude_package_from_capture() -> None:
+    """Like MindSpore's own, the package's functions are then compiled only as part of a user's function.
+
+    Otherwise a callback of a running graph would be compiled too, which destroys that graph.
+    """
+    if _set_context is not None:
+        _set_context(skip_files=(f"{Path(__file__).parent.parent}/",))
