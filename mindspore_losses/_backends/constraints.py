@@ -90,6 +90,10 @@ CONSTRAINTS = (
     KernelConstraint("UnsortedSegmentSum", ("GPU",), dtypes=None, max_size=2**31 - 1),
     KernelConstraint("UnsortedSegmentSum", ("CPU",), dtypes=None),
 )
+# Under GE these need known shapes: MindSpore rewrites them as other ops, or compares their operands' shapes.
+_STATIC_UNDER_GE = """
+    BinaryCrossEntropyWithLogitsBackward ClampScalar ClampTensor KLDivLoss MatMulExt Select SoftmaxBackward
+"""
 # The portable graph has no other product, so no chip is left out.
 ASCEND_MATMUL_DTYPES = ("float16", "bfloat16", "float32")
 
@@ -120,6 +124,8 @@ def _find_kernel_violation(name: str, x: Node, target: Target, option: Operand) 
         return f"is not used on {'an unknown chip' if chip == 'Ascend' else f'the {chip}'}"
     if target.executor not in row.executors:
         return "has no faithful form for GE" if target.executor == "GE" else f"is not used in {target.mode} mode"
+    if target.executor == "GE" and name in _STATIC_UNDER_GE.split() and not is_known(x.shape):
+        return "has no form for GE with dynamic shapes"
     if row.dtypes is not None and x.dtype not in row.dtypes:
         return f"computes in {' or '.join(row.dtypes)}"
     if x.shape == DYNAMIC_RANK or len(x.shape) not in row.ranks or 0 in x.shape:

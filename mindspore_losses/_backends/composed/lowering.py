@@ -22,6 +22,7 @@ from .gather import lower_gather, lower_scatter
 from .primitives import call_kernel, call_like, create_tensor_literal, get_primitive
 from .range_checks import hoist_range_checks
 from .reductions import REDUCTION_PRIMITIVES, lower_reduction
+from .shape_tensors import lower_with_shape_tensors
 from .simplification import simplify_nodes
 from .sizes import lower_size, lower_sizes, lower_sum_to
 
@@ -173,7 +174,8 @@ def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False
             return node
         if node.op in (Op.CALL, Op.GET_ITEM):
             return Node(node.op, (yield from visit_all(node.inputs)), node.shape, node.dtype, node.attributes)
-        return (yield _lower_node(node, target))
+        ge_form = lower_with_shape_tensors(node, graph.inputs) if target.executor == "GE" else None
+        return (yield _lower_node(node, target) if ge_form is None else ge_form)
 
     outputs = decompose_nodes(graph.outputs, (Op.SCATTER,), {} if is_differentiable else VALUE_DECOMPOSITIONS)
     return Graph(graph.inputs, tuple(map(visit, outputs if target.is_exporting else simplify_nodes(outputs))))

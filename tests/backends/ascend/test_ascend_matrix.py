@@ -35,3 +35,9 @@ def test_back_end_is_detected_however_it_is_selected(chip, expected_ge_routes, s
     # Elsewhere the loss keeps its kernels.
     assert {route for route, record in records.items() if not record["has_native_kernel"]} == ge_routes
     assert "Cell, O0" not in ge_routes
+
+
+def test_graph_engine_converts_elementwise_losses_with_a_dynamic_batch(simulation):
+    names = ("l1", "mse", "rmse", "huber", "smooth_l1", "bce", "binary_cross_entropy", "kl_div")
+    records = simulation.measure_calls("GE", [f"dynamic/{name}/default" for name in names])
+    assert {name: record["error"] for name, record in records.items() if "error" in record} == {}
