@@ -18,6 +18,8 @@ class Benchmark:
     framework_loss: str | None = None
     # Also time a dynamic batch size, and the package without generated kernels.
     includes_fallbacks: bool = False
+    # Also time the loss times a dynamic loss scale, and the loss plus that scale, which has the same extra op.
+    includes_scaling: bool = False
     # Also time the lower bounds: the bare kernels and one MindSpore op, and for a value, reading the inputs.
     includes_floor: bool = False
 
@@ -48,8 +50,12 @@ def _create_framework_row(loss: str, shape: tuple[int, ...], **options: Any) -> 
 
 
 FRAMEWORK_ROWS = [
-    *(_create_framework_row(loss, ORDINARY, includes_fallbacks=True) for loss in ("l1", "mse", "huber", "ssim")),
-    _create_framework_row("cross_entropy", ORDINARY_LOGITS, includes_fallbacks=True),
+    *(
+        _create_framework_row(x, ORDINARY, includes_fallbacks=True, includes_scaling=True)
+        for x in ("l1", "mse", "huber")
+    ),
+    _create_framework_row("ssim", ORDINARY, includes_fallbacks=True),
+    _create_framework_row("cross_entropy", ORDINARY_LOGITS, includes_fallbacks=True, includes_scaling=True),
     *(_create_framework_row("l1", shape) for shape in [(1, 4, 5, 5), SMALL, LARGE]),
     _create_framework_row("mse", LARGE),
     *(_create_framework_row("cross_entropy", shape) for shape in [(301, 997), LARGE_LOGITS]),

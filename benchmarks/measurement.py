@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import bandwidth
 import floor
 import numpy as np
 from cases import Benchmark
-from mindspore import Tensor
+from mindspore import Parameter, Tensor, nn, ops
 from subprocess_runner import Framework, create_framework_timers, create_local_timer
 
 from mindspore_losses._benchmarking.memory import measure_peak_bytes, measure_resident_growth
@@ -28,6 +29,7 @@ Row = dict[str, Any]
 _MAX_REFERENCE_ELEMENTS = 6_000_000
 _BASELINE_TOLERANCE = 2e-2
 _CHECKED_ELEMENT_COUNT = 20_000
+_SCALING_WARM_UP_COUNT = 5
 
 
 class Implementation(NamedTuple):
@@ -115,6 +117,28 @@ def _create_floor_timers(benchmark: Benchmark, eager_step: Step) -> dict[str, Ba
     return timers
 
 
+class _CombinedLoss(nn.Cell):
+    def __init__(self, loss: nn.Cell, combine: Any) -> None:
+        super().__init__()
+        self.loss, self.combine, self.scale = loss, combine, Parameter(Tensor(1024.0), requires_grad=False)
+
+    def construct(self, *inputs: Tensor | None) -> Tensor:
+        return self.combine(self.loss(*inputs), self.scale)
+
+
+def _create_scaling_timers(benchmark: Benchmark, sample: SampleInput, inputs: Any) -> dict[str, BatchTimer]:
+    timers = {}
+    for (name, combine), mode in product({"scaled": ops.mul, "shifted": ops.add}.items(), benchmark.modes):
+        # Calls of one interface share the eager prediction of the scale.
+        interface = "function" if name == "scaled" else "class"
+        with use_mode(mode):
+            step = Step(Workload(sample.case, mode), _CombinedLoss(sample.create_loss(interface), combine), inputs)
+            for _ in range(_SCALING_WARM_UP_COUNT):
+                step()
+        timers[f"{name}, {mode}"] = create_local_timer(step, partial(use_mode, mode))
+    return timers
+
+
 def describe_benchmark(benchmark: Benchmark) -> Row:
     case = benchmark.case
     loss = benchmark.framework_loss or case.loss
@@ -155,6 +179,8 @@ def measure_times(benchmark: Benchmark, seconds: float, frameworks: Sequence[Fra
                 backends[implementation.name] = describe_dispatch(sample.create_loss(), described_inputs)[0]
         timers[implementation.name] = create_local_timer(step, implementation.activate)
     _verify_implementations(sample, results)
+    if benchmark.includes_scaling:
+        timers |= _create_scaling_timers(benchmark, sample, inputs)
     if benchmark.includes_floor:
         timers |= _create_floor_timers(benchmark, create_step(Implementation("package", "eager")))
     value = float(results[Implementation("package", benchmark.modes[0])][0][0])

@@ -118,6 +118,11 @@ _NO_KERNEL_COLUMNS = {
     **create_time_columns(f"no kernel, {execution}" for execution in (*MODES, "dynamic")),
     "speed-up, graph / eager / dynamic": create_ratio_column("baseline, {}", "no kernel, {}", (*MODES, "dynamic")),
 }
+_SCALING_COLUMNS = {
+    **create_time_columns(f"{name}, {mode}" for name in ("scaled", "shifted") for mode in MODES),
+    "scaled, relative to the loss alone": create_ratio_column("scaled, {}", "package, {}"),
+    "scaled, relative to shifted": create_ratio_column("scaled, {}", "shifted, {}"),
+}
 _FLOOR_COLUMNS = {
     **create_time_columns(["kernels", *(f"one op, {mode}" for mode in MODES)]),
     "time relative to kernels + one op": _format_floor_ratios,
@@ -158,6 +163,8 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
     yield "Dynamic batch size", "Graph mode, with `set_inputs`.", _DYNAMIC_COLUMNS, select_rows("package, dynamic")
     note = "What runs where the `cpu` back end declines, such as in a graph after an install without a C compiler."
     yield "Without generated kernels", note, _NO_KERNEL_COLUMNS, select_rows("no kernel, graph")
+    note = "`scaled` is the loss times a `Parameter`. `shifted` adds it instead, which costs the same MindSpore op."
+    yield "Scaled losses", note, _SCALING_COLUMNS, select_rows("scaled, graph")
     note = "`kernels` is the generated code of an eager call, run in a loop. `one op` is a Cell that subtracts scalars."
     note += " An eager call of the package bypasses MindSpore's dispatch threads, so it can cost less than one op."
     yield "Distance from the floor", note, _FLOOR_COLUMNS, select_rows("kernels")

@@ -159,3 +159,26 @@ def test_keyboard_interrupt_while_a_new_shape_is_planned(tmp_path):
 def test_programs_of_old_shapes_are_freed(tmp_path):
     (tmp_path / "script.py").write_text(DYNAMIC_PRELUDE + MANY_SHAPES)
     assert "programs: 8\n" in get_python_output(tmp_path / "script.py")
+
+
+GRAPH_LIFETIME = """
+from mindspore_losses._backends.aot.resolver import Resolver
+
+def count_resolvers():
+    gc.collect()
+    return sum(type(x) is Resolver for x in gc.get_objects())
+
+counts = []
+for size in range(4, 10):
+    step = Step()
+    check_size(size)
+    counts.append(count_resolvers())
+    check_size(size)
+print("growth:", counts[-1] - counts[1])
+"""
+
+
+@needs_dynamic_kernels
+def test_programs_live_as_long_as_their_graph(tmp_path):
+    (tmp_path / "script.py").write_text(DYNAMIC_PRELUDE + GRAPH_LIFETIME)
+    assert "growth: 0\n" in get_python_output(tmp_path / "script.py")
