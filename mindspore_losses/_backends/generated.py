@@ -16,7 +16,7 @@ from .._compiler.dtypes import COMPLEX_DTYPES
 from .._compiler.ir import Graph, Node, Op, sort_topologically
 from .._compiler.ops import OP_INFOS, VALUE_DECOMPOSITIONS, decompose_nodes
 from .._compiler.partition import partition_graph
-from .._compiler.shapes import is_static
+from .._compiler.shapes import is_known
 from .._definitions.softmax import compute_confident_cross_entropy, compute_cross_entropy_terms
 from . import composed
 from .aot import launch
@@ -122,7 +122,7 @@ class GeneratedBackend:
             # The generated argument reduction is exact only up to float32.
             return False
         is_real = all(x.dtype not in COMPLEX_DTYPES for x in (node, *node.inputs))
-        return is_supported and is_real and is_static(node.shape) and node.size > 0
+        return is_supported and is_real and all(is_known(x.shape) for x in (node, *node.inputs)) and node.size > 0
 
     def compile_program(self, graph: Graph) -> launch.Program:
         return self._generator.compile_program(graph)

@@ -13,7 +13,7 @@ from .autodiff import compute_vjp
 from .composites import decompose_composites
 from .dtypes import FLOAT_DTYPES, OBJECT
 from .ir import CLASS_AXIS, Graph, Node, Op, sort_topologically
-from .shapes import Shape, is_static, resize_axis
+from .shapes import Shape, is_known, is_static, resize_axis
 
 # Replaces the composite ops of a row function, before it is differentiated.
 Rewrite = Callable[[Iterable[Node]], Sequence[Node]]
@@ -68,7 +68,7 @@ class RowCall(NamedTuple):
     def is_chunkable(self) -> bool:
         """Whether there are rows, and no size but their count is dynamic."""
         pairs = zip(self.inputs, self.function.is_row_input, strict=True)
-        return self.inputs[0].shape[0] != 0 and all(is_static(x.shape[is_row:]) for x, is_row in pairs)
+        return self.inputs[0].shape[0] != 0 and all(is_known(x.shape[is_row:]) for x, is_row in pairs)
 
 
 def keep_constant(x: Node, placeholder: Node) -> Node:

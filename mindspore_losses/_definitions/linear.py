@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 from .._compiler import functions as F
 from .._compiler.chunked_map import RowCall, bind_rows, map_rows, sum_rows
 from .._compiler.ir import CLASS_AXIS, Node, RankGroup
-from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK, may_equal
+from .._compiler.shapes import DYNAMIC_DIM, DYNAMIC_RANK, is_known, is_static, may_equal
 from . import distillation, inputs, token_log_probs
 from .class_layout import ClassLayout, exclude_ignored, format_range_error, get_input_name
 from .classification import (
@@ -69,7 +70,7 @@ class _Head:
         # Of the whole vocabulary.
         self.class_count = DYNAMIC_DIM if self.weight.shape == DYNAMIC_RANK else self.weight.shape[0]
         if self.vocab_group is not None:
-            if self.class_count == DYNAMIC_DIM:
+            if not is_known(self.weight.shape):
                 raise ValueError(f"with 'vocab_group', 'weight' must have a static shape, but has {self.weight.shape}.")
             self.class_count *= self.vocab_group.size
 
@@ -80,8 +81,14 @@ class _Head:
         dtype = dtype if is_supported and self.dtype == "float32" else self.dtype
         # Eager code suspends amp.
         precision = Precision(dtype, dtype == "float16" or (self.has_amp_strategy and self.mode == "graph"))
+        matrix = F.reshape_like(inputs.promote(weight, dtype), weight, (0, 1), (1, 2))
         rows = F.reshape_like(inputs.promote(hidden, dtype), hidden, -1, (-1, None))
-        return rows, F.reshape_like(inputs.promote(weight, dtype), weight, (0, 1), (1, 2)), precision
+        if is_static(self.hidden.shape + matrix.shape):
+            # Sizes that are known only at run time are thereby checked, and the weight may make the hidden size known.
+            rows = F.reshape(rows, (prod(self.hidden.shape[:-1]), matrix.shape[1]))
+        elif is_static(matrix.shape):
+            rows = F.reshape(rows, (DYNAMIC_DIM, matrix.shape[1]))
+        return rows, matrix, precision
 
     def convert_labels(self, labels: Node, mask: Node | None, ignore_index: Any) -> tuple[Node, Node | None, Node]:
         """The labels, the mask and the `token_factors` of `bind_rows`, each with the shape (T, 1, 1)."""

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from .._compiler import functions as F
 from .._compiler.ir import Node
+from .._compiler.sizes import estimate_size
 
 # The bounds on the absolute sum of a row of the logits' gradient, and of a column of the hidden states, after scaling.
 # Their product bounds the weight's gradient, and is within float16's range.
 _GRADIENT_BOUND, _HIDDEN_BOUND = 256, 128
 _MIN_NORM = 1e-30
+_MAX_SCALED_ROW_COUNT = 1 << 14
 
 
 class Precision(NamedTuple):
@@ -34,7 +36,7 @@ def _compute_projection_vjp(
     if precision.has_narrow_range:
         gradient_scale = _compute_scale(grad_table, -2, _GRADIENT_BOUND)
         hidden_scale = _compute_scale(hidden, -2, _HIDDEN_BOUND)
-        ones_scale *= 2.0 ** -(row_count // _HIDDEN_BOUND).bit_length()
+        ones_scale *= 2.0 ** -(min(int(estimate_size(row_count)), _MAX_SCALED_ROW_COUNT) // _HIDDEN_BOUND).bit_length()
     gradient = F.reshape(F.cast(grad_table * gradient_scale, precision.dtype), (row_count, class_count))
 
     def multiply(first: Node, second: Node, scale: Node, transpose_first: bool = False) -> Node:

@@ -17,6 +17,7 @@ from .._backends.interface import Backend, LossCall
 from .._compat.probe import VERSION
 from .._compiler import functions as F
 from .._compiler.autodiff import differentiate_outputs
+from .._compiler.chunked_map import contains_chunked_map
 from .._compiler.dtypes import FLOAT_DTYPES, get_storage_bytes
 from .._compiler.gradient_plan import GradientPlan
 from .._compiler.ir import Graph, Node, Op, create_graph, sort_topologically
@@ -39,7 +40,7 @@ _MAX_RESIDUAL_BYTES_PER_ELEMENT = 2
 def get_dynamic_fallback_reason(call: LossCall) -> str | None:
     if VERSION < (2, 10):
         return "the shapes are dynamic, and MindSpore before 2.10 infers only one output of such an op"
-    for node in sort_topologically(call.graph.outputs):
+    for node in () if contains_chunked_map(call.graph) else sort_topologically(call.graph.outputs):
         if OP_INFOS[node.op].category is Category.EXTERNAL and node.op not in _SHAPE_OPS:
             return f"the shapes are dynamic, and {node.op.name} cannot be fused"
     return None

@@ -77,6 +77,11 @@ def _get_run_time_size_reason(backend: Backend, call: LossCall) -> str | None:
     return None
 
 
+def _needs_run_time_sizes(backend: Backend, call: LossCall) -> bool:
+    """A loss that is one generated program is planned for each set of shapes instead."""
+    return not call.is_static and (not isinstance(backend, GeneratedBackend) or contains_chunked_map(call.graph))
+
+
 def _get_fallback_reason(backend: Backend, call: LossCall, autodiff_reason: str | None) -> str | None:
     """Why the back end cannot run the call with the package's own gradients."""
     target = call.target
@@ -84,7 +89,8 @@ def _get_fallback_reason(backend: Backend, call: LossCall, autodiff_reason: str 
         return "it is not selected" if target.allowed_backends else "MINDSPORE_LOSSES_FUSED=0 turns it off"
     if isinstance(backend, GeneratedBackend):
         reason = backend.get_fallback_reason(call, target) or autodiff_reason
-        return reason or (None if call.is_static else get_dynamic_fallback_reason(call))
+        reason = reason or (None if call.is_static else get_dynamic_fallback_reason(call))
+        return reason or (_get_run_time_size_reason(backend, call) if _needs_run_time_sizes(backend, call) else None)
     if _is_under_eager_grad(call):
         return "an eager gradient of a graph needs its inputs saved"
     if call.is_static:
@@ -104,7 +110,7 @@ def select_backend(call: LossCall) -> Selection:
     for backend in BACKENDS:
         reason = _get_fallback_reason(backend, call, autodiff_reason)
         if reason is None:
-            is_named = not (call.is_static or isinstance(backend, GeneratedBackend))
+            is_named = _needs_run_time_sizes(backend, call)
             return Selection(backend, declined, False, call.with_run_time_sizes if is_named else call)
         if backend is not COMPOSED:
             declined[backend.name] = reason

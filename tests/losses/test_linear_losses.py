@@ -1,10 +1,12 @@
 """The linear losses in several chunks, and what their loops cost. The shared tests use inputs that fit in one chunk."""
 
+from dataclasses import replace
+
 import mindspore as ms
 import numpy as np
 import pytest
 from helpers import NAN, FunctionCell, HessianVectorProduct, assert_close, assert_matches_reference, make_tensor
-from mindspore import Parameter, amp, nn, ops
+from mindspore import Parameter, Tensor, amp, nn, ops
 
 from mindspore_losses import LinearCrossEntropyLoss, LinearDistillationLoss, functional
 from mindspore_losses._backends.chunking import sizes
@@ -13,6 +15,7 @@ from mindspore_losses._backends.cpu import blas
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.registry import COMPOSED
 from mindspore_losses._backends.target import Target
+from mindspore_losses._compiler.chunked_map import RowFunction
 from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.ir import Graph, Op, sort_topologically
 from mindspore_losses._testing import LOSSES, Case, SampleInput, accuracy
@@ -110,6 +113,41 @@ def test_second_derivative_of_chunks_matches_finite_differences(small_chunks, mo
         sample.inputs[0] = hidden + step * vector
         gradients.append(sample.compute_expected().gradients[0])
     assert_close(product, (gradients[0] - gradients[1]) / 2e-5, atol=1e-6)
+
+
+@in_graph_mode
+@pytest.mark.cpu_only
+@pytest.mark.one_fallback
+@pytest.mark.parametrize(
+    ("name", "reduction"),
+    [
+        ("linear_cross_entropy", "mean"),
+        pytest.param("linear_token_log_probs", "mean", marks=pytest.mark.slow),
+        pytest.param("linear_distillation", "none", marks=pytest.mark.slow),
+    ],
+)
+def test_dynamic_token_count_is_chunked(name, reduction, small_chunks, mode, backend, monkeypatch):
+    row_counts, trace_chunk = set(), RowFunction.trace_chunk
+
+    def record_chunk(function, inputs, row_count=None, *others):
+        row_counts.add(row_count)
+        return trace_chunk(function, inputs, row_count, *others)
+
+    monkeypatch.setattr(RowFunction, "trace_chunk", record_chunk)
+    case = create_case(name, reduction=reduction)
+    samples = [SampleInput(replace(case, shape=(*shape, HIDDEN_SIZE))) for shape in [(2, 4), (1, 1), (3, 3)]]
+    step = FunctionCell(ms.value_and_grad(samples[0].create_loss(), (0, 1)))
+    # Only the weights and the bias are static.
+    tensors = enumerate(samples[0].create_tensors())
+    step.set_inputs(*[x if index % 2 else Tensor(shape=[None] * x.ndim, dtype=x.dtype) for index, x in tensors])
+    for sample in samples:
+        value, gradients = step(*sample.create_tensors())
+        errors = accuracy.compare_results(sample, sample.compute_reference(), [value, *gradients])
+        assert accuracy.describe_failure(errors) is None
+    assert 3 in row_counts
+    assert None not in row_counts
+    empty = SampleInput(replace(case, shape=(0, 2, HIDDEN_SIZE)))
+    assert not step(*empty.create_tensors())[1][1].asnumpy().any()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._compiler.chunked_map import SAMPLE_ROW_COUNT, RowCall
 from ..._compiler.ir import Op, sort_topologically
-from ..._compiler.shapes import DYNAMIC_DIM
+from ..._compiler.shapes import is_known
 
 
 class ChunkLimits(NamedTuple):
@@ -29,7 +29,7 @@ _ROW_MULTIPLE = 16
 def select_chunk_size(call: RowCall, output_indices: tuple[int, ...], device: str) -> int:
     """The most rows in a chunk of a loop that computes these outputs."""
     row_count, hidden_size = call.inputs[0].shape[0], call.inputs[0].shape[-1]
-    row_count = _ASSUMED_DYNAMIC_ROW_COUNT if row_count == DYNAMIC_DIM else row_count
+    row_count = row_count if is_known((row_count,)) else _ASSUMED_DYNAMIC_ROW_COUNT
     outputs = call.function.trace_chunk(call.inputs, SAMPLE_ROW_COUNT).outputs
     products = [node for node in sort_topologically(outputs[i] for i in output_indices) if node.op is Op.MATMUL]
     widths = [

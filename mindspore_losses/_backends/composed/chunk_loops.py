@@ -14,7 +14,7 @@ from ..._compiler import functions as F
 from ..._compiler.chunked_map import Rewrite, RowCall
 from ..._compiler.ir import Graph, Node
 from ..._compiler.ops import remove_gradient_ops
-from ..._compiler.shapes import DYNAMIC_DIM
+from ..._compiler.shapes import is_known
 from ..._integration.codegen import CompiledFunction, define_function, generate_function
 from ..chunking import replace_chunked_maps, sizes
 from ..target import Target
@@ -151,10 +151,12 @@ class _Loop:
         inputs = [F.create_input(f"loop_input_{index}", x.shape, x.dtype) for index, x in enumerate(arguments)]
         row_count = inputs[0].shape[0]
         chunk_size = sizes.select_chunk_size(self._call, tuple(x.attributes for x in self.outputs), target.device)
-        if target.executor == "GE":
-            chunk_size = max(chunk_size, ceil(row_count / MAX_GRAPH_ENGINE_CHUNKS))
-        if row_count == DYNAMIC_DIM:
+        if not is_known((row_count,)):
+            if target.executor == "GE":
+                raise TypeError("GE has no loop over a dynamic number of chunks")
             outputs = self._call_while_loop(inputs, chunk_size)
+        elif target.executor == "GE":
+            outputs = self._unroll_chunks(inputs, max(chunk_size, ceil(row_count / MAX_GRAPH_ENGINE_CHUNKS)))
         elif target.executor == "graph" and row_count > MAX_UNROLLED_CHUNKS * chunk_size:
             outputs = self._call_while_loop(inputs, ceil(row_count / ceil(row_count / chunk_size)))
         else:

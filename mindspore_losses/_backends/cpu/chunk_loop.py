@@ -94,6 +94,10 @@ class ChunkLoop:
     def run(self, inputs: Sequence[Array], outputs: dict[int, Array]) -> None:
         """Write the outputs with these indices. All arrays are contiguous."""
         function = self._call.function
+        if not len(inputs[0]):
+            for output in outputs.values():
+                output.fill(0)
+            return
         # The chunks share their buffers, which are unmapped at the end, before the backward pass allocates.
         pool = BlockPool(tuning.MAX_IDLE_POOL_BYTES, _MAX_CHUNK_BUFFER_COUNT)
         with blas.limit_threads():

@@ -9,7 +9,7 @@ import numpy as np
 from ..._compiler import functions as F
 from ..._compiler.chunked_map import Rewrite, RowCall, create_map_outputs, keep_constant
 from ..._compiler.ir import Graph, Node
-from ..._compiler.shapes import is_static
+from ..._compiler.shapes import DYNAMIC_DIM, is_known
 from ..aot.custom_op import AotOp
 from ..aot.launch import BufferSlice, Launch
 from ..aot.python_program import PythonProgram, observe_use
@@ -24,6 +24,11 @@ def _view_buffers(addresses: Sequence[int], nodes: Sequence[Node]) -> list[Array
         for address, x in zip(addresses, nodes, strict=True)
     )
     return [np.asarray(SimpleNamespace(__array_interface__=interface)) for interface in interfaces]
+
+
+def _erase_run_time_sizes(x: Node) -> Node:
+    """A node with the type that MindSpore infers for `x`."""
+    return F.create_input("", tuple(size if is_known((size,)) else DYNAMIC_DIM for size in x.shape), x.dtype)
 
 
 class EagerChunkProgram:
@@ -73,8 +78,10 @@ def create_graph_call(
         launch = Launch(program, list(map(BufferSlice, range(len(shapes) + len(indices)))))
         return Specialization([x.shape for x in program.graph.outputs], 0, lambda: launch)
 
-    op, shapes = AotOp(call.inputs, outputs, specialize, "graph"), tuple(x.shape for x in call.inputs)
-    if all(map(is_static, shapes)):
+    input_types, output_types = (list(map(_erase_run_time_sizes, nodes)) for nodes in (call.inputs, outputs))
+    op = AotOp(input_types, output_types, specialize, "graph")
+    shapes = tuple(x.shape for x in call.inputs)
+    if all(map(is_known, shapes)):
         op.program = create_program(shapes)
         op.definition = op.program.graph
     pairs = zip(indices, op.create_call(call.inputs, outputs), strict=True)
