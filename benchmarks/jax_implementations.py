@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+from fuse_peer_losses import create_jax_step as create_fuse_step  # noqa: F401
 from jax import Array
 from jax import numpy as jnp
 from ssim_formula import GAUSSIAN_TAPS, compute_ssim_loss

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from fuse_peer_losses import create_torch_step as create_fuse_step  # noqa: F401
 from ssim_formula import GAUSSIAN_TAPS, compute_ssim_loss
 from torch import Tensor
 from torch.nn import functional

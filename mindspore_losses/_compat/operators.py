@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from mindspore import Parameter, Tensor, nn, ops
@@ -17,18 +18,13 @@ get_tensor_operator = find_private_name("mindspore.common.tensor", "tensor_opera
 _KERNEL_CLASS_NAME = re.compile(r"_Pyboost(\w+)Prim")
 _OVERLOAD_CLASS_NAME = re.compile(r"(\w+)Functional_")
 _CONSTEXPR_CLASS_NAMES = ("ProxyOp", "CompileOp")
-# Where one of these is set, calling a Cell does more than run `construct`.
-CELL_HOOK_ATTRIBUTES = (
-    "_forward_pre_hook",
-    "_forward_hook",
-    "_backward_pre_hook",
-    "_backward_hook",
-    "_shard_fn",
-    "_recompute_cell",
-    "_saved_tensors_pack_hook",
-    "_dynamic_shape_inputs",
-    "has_bprop",
+# Where one of these is set, calling a Cell does more than run `construct`. Some are properties.
+_CELL_HOOK_ATTRIBUTES = (
+    *(f"_{direction}_{name}" for direction in ("forward", "backward") for name in ("hook", "pre_hook")),
+    *("_shard_fn", "_recompute_cell", "_dynamic_shape_inputs", "has_bprop"),
+    *("_saved_tensors_pack_hook",) * hasattr(nn.Cell, "register_saved_tensors_hooks"),
 )
+_get_cell_hooks = attrgetter(*_CELL_HOOK_ATTRIBUTES)
 # MindSpore reads or sets these on the Cell that it calls, although a Cell need not have them.
 CELL_CALL_ATTRIBUTES = ("bprop", "is_top_cell", "fp16", "fp32", "bf16")
 
@@ -88,6 +84,10 @@ def is_validator(function: Any) -> bool:
 def remove_deprecation_wrapper(function: Any) -> Any:
     is_wrapper = inspect.isfunction(function) and function.__globals__.get("__name__") == "mindspore.common._decorator"
     return getattr(function, "__wrapped__", function) if is_wrapper else function
+
+
+def has_cell_hooks(cell: nn.Cell) -> bool:
+    return any(_get_cell_hooks(cell))
 
 
 def get_cell_autocast_dtype(cell: nn.Cell) -> str | None:

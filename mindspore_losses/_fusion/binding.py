@@ -139,8 +139,9 @@ class _FusionPrimitive(PlannerPrimitive):
         )
         target = create_target(PROBE_VARIANT, "graph", amp_probe["dtype"].element_type() == mindspore.float32)
         program = Program(self._call_as_written, arguments, target)
-        if program.run is None:
-            return as_written
+        if program.run is None or program.has_view_op:
+            # An op with a side effect would stay in the graph once it is inferred.
+            return program.run or as_written
 
         def choose_function(results: dict[str, Any]) -> Callable[..., Any]:
             if _parse_inferred_argument(results) != program.result_types:

@@ -166,8 +166,7 @@ _OVERLOAD_RULES = {"where": "ops.where", "max": "mint.max", "min": "mint.min"}
 
 
 def _get_cell_state(cell: nn.Cell) -> tuple[Any, ...]:
-    state = vars(cell)
-    return any(map(state.get, operators.CELL_HOOK_ATTRIBUTES)), operators.get_cell_autocast_dtype(cell)
+    return operators.has_cell_hooks(cell), operators.get_cell_autocast_dtype(cell)
 
 
 def _call_cell(trace: Trace, cell: nn.Cell, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -72,6 +72,13 @@ def _create_argument_paths(value: Any, path: str, builder: SourceBuilder) -> Ite
             yield from _create_argument_paths(item, f"{path}[{builder.format_constant(key)}]", builder)
 
 
+def _create_result_packer(results: Any, outputs: tuple[Node, ...]) -> Callable[..., Any]:
+    """A function from the values of `outputs` to the structure of `results`."""
+    builder, names = SourceBuilder(), {node: f"output_{index}" for index, node in enumerate(outputs)}
+    source = format_structure(results, lambda x: names[x] if isinstance(x, Node) else builder.format_constant(x))
+    return builder.define(list(names.values()), f"return {source}")
+
+
 class Program:
     """How to run a function for one description of its arguments, while `guards` are current."""
 
@@ -86,6 +93,7 @@ class Program:
         self.result_types: Any = None
         # Whether the code as written has given results of those types.
         self.is_verified = False
+        self.has_view_op = False
         # Takes the same arguments as `function`. None where the code runs as written.
         self.run: Callable[..., Any] | None = None
         try:
@@ -121,16 +129,10 @@ class Program:
         tensors = {**trace.captured, **{node: Tensor(array) for node, array in trace.constants.items()}}
         lowered = self._lower(Graph((*paths, *tensors), outputs))
         lowered = F.substitute_nodes(lowered, {node: F.create_literal(tensor) for node, tensor in tensors.items()})
-        compute = builder.format_constant(generate_function(list(paths), lowered, frees_values=target.mode == "eager"))
-
-        def format_result(value: Any) -> str:
-            return f"outputs[{outputs.index(value)}]" if isinstance(value, Node) else builder.format_constant(value)
-
-        statements = (
-            f"outputs = {compute}({', '.join(paths.values())})",
-            f"return {format_structure(results, format_result)}",
-        )
-        self.unfused, self.run = trace.unfused, builder.define(parameters, *statements)
+        packed = F.call(_create_result_packer(results, outputs), *lowered)
+        compute = builder.format_constant(generate_function(list(paths), packed, frees_values=target.mode == "eager"))
+        self.run = builder.define(parameters, f"return {compute}({', '.join(paths.values())})")
+        self.unfused, self.has_view_op = trace.unfused, trace.has_view_op
 
     def _lower(self, graph: Graph) -> tuple[Node, ...]:
         def call_part(part: Graph, arguments: Sequence[Node]) -> list[Node]:

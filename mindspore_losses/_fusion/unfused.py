@@ -17,13 +17,13 @@ _NAMES_BY_OPERAND_COUNT = {
         ResizeNearestNeighborV2 UpsampleNearest2D UpsampleBilinear2D .repeat_interleave DepthToSpace SpaceToDepth""",
     2: """MatMul MatMulExt BatchMatMul __matmul__ .matmul .mm Conv2D BiasAdd Cdist GatherNd IndexSelect Xlogy .xlogy
         DivNoNan DivMod FloorDiv __floordiv__ FloorMod __mod__ MultilabelMarginLoss SoftMarginLoss""",
-    3: "Dense NLLLoss TripletMarginLoss Lerp .lerp",
+    3: "Dense TensorScatterElements NLLLoss TripletMarginLoss Lerp .lerp",
     0: "Range Arange Eye LinSpace LinSpaceExt",
 }
 OPERAND_COUNTS = {name: count for count, names in _NAMES_BY_OPERAND_COUNT.items() for name in names.split()}
 # The ops whose integer operands are indices. Those of any other op may be divisors.
 _INDEXING_NAMES = """Gather GatherD GatherNd IndexSelect .gather __getitem__ OneHot NLLLoss MultilabelMarginLoss
-    MultiMarginLoss SparseSoftmaxCrossEntropyWithLogits"""
+    MultiMarginLoss TensorScatterElements SparseSoftmaxCrossEntropyWithLogits"""
 INDEXING_NAMES = frozenset(_INDEXING_NAMES.split())
 _SYMBOLS = "add:+ sub:- mul:* truediv:/ floordiv:// mod:% pow:** matmul:@ and:& or:| xor:^ lt:< le:<= gt:> ge:>="
 _BINARY_OPERATORS = {"eq": "==", "ne": "!=", **dict(item.split(":") for item in _SYMBOLS.split())}

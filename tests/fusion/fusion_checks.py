@@ -41,8 +41,11 @@ def assert_same_results(actual, expected, tolerance=None):
         np.testing.assert_allclose(first, second, rtol, atol, err_msg=f"result {index}")
 
 
-def compute_value_and_gradients(function, inputs, parameters=None):
-    """The results, and the gradients of a weighted sum of them for each float input and each of `parameters`."""
+def compute_value_and_gradients(function, inputs, parameters=None, constant_count=0):
+    """The results, and the gradients of a weighted sum of them for the float inputs and for `parameters`.
+
+    The last `constant_count` inputs get no gradient.
+    """
     names = ", ".join(f"input_{index}" for index in range(len(inputs)))
     weighted = define_source(
         names,
@@ -54,7 +57,9 @@ def compute_value_and_gradients(function, inputs, parameters=None):
         function=function,
         weights=Tensor(np.random.default_rng(1).uniform(0.5, 1.5, 200_000)),
     )
-    positions = tuple(index for index, x in enumerate(inputs) if "float" in x.asnumpy().dtype.name)
+    positions = tuple(
+        index for index, x in enumerate(inputs[: len(inputs) - constant_count]) if "float" in x.asnumpy().dtype.name
+    )
     if not positions:
         return run_in_mode(define_source(names, f"return function({names})", function=function), *inputs)
     step = ms.value_and_grad(weighted, positions, parameters or None, has_aux=True)
@@ -62,13 +67,13 @@ def compute_value_and_gradients(function, inputs, parameters=None):
     return results, gradients
 
 
-def assert_matches_code(code, *inputs, unfused_count=0, tolerance=None):
+def assert_matches_code(code, *inputs, unfused_count=0, tolerance=None, constant_count=0):
     """`unfused_count` is the number of ops that run between the fused parts, or None for code that runs as written."""
     fused, parameters = fuse(code), code.trainable_params() if isinstance(code, nn.Cell) else None
     report = explain(fused, *inputs)
     if unfused_count is None:
         assert report.backend == "none", report
     else:
-        assert report.backend != "none" and len(report.unfused) == unfused_count, report
-    expected = compute_value_and_gradients(code, inputs, parameters)
-    assert_same_results(compute_value_and_gradients(fused, inputs, parameters), expected, tolerance)
+        assert (report.backend != "none", len(report.unfused)) == (True, unfused_count), report
+    expected = compute_value_and_gradients(code, inputs, parameters, constant_count)
+    assert_same_results(compute_value_and_gradients(fused, inputs, parameters, constant_count), expected, tolerance)

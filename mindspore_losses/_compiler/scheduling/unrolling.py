@@ -35,7 +35,7 @@ def _is_short(node: Node, axis: int) -> bool:
 def _can_unroll(node: Node, axis: int) -> bool:
     if node.op is Op.RESHAPE:
         return _is_short(node, axis) and node.shape[axis:] == node.inputs[0].shape[axis:]
-    is_listed = node.op in (Op.BROADCAST, Op.SLICE, Op.PAD, Op.JOIN, Op.IOTA, *_REDUCTIONS)
+    is_listed = node.op in (Op.INPUT, Op.BROADCAST, Op.SLICE, Op.PAD, Op.JOIN, Op.IOTA, *_REDUCTIONS)
     return (is_listed or OP_INFOS[node.op].category is Category.ELEMENTWISE) and _is_short(node, axis)
 
 
@@ -58,10 +58,7 @@ def _find_unrolled_nodes(order: list[Node], axis: int) -> set[Node]:
         for x in node.inputs:
             neighbours[node].append(x)
             neighbours[x].append(node)
-    seeds = _find_seeds(order, axis)
-    # An input is read as it is, but its other consumers have the axis too.
-    stack = [*seeds, *(y for x in seeds if x.op is Op.INPUT and _is_short(x, axis) for y in neighbours[x])]
-    unrolled = set()
+    stack, unrolled = _find_seeds(order, axis), set()
     while stack:
         node = stack.pop()
         if node not in unrolled and _can_unroll(node, axis):
@@ -79,7 +76,7 @@ class _Unroller:
             if node in unrolled:
                 shape = resize_axis(node.shape, axis, 1)
                 self._columns[node] = [F.broadcast_to(x, shape) for x in self._unroll_node(node)]
-                self.copies[node] = F.join(self._columns[node], axis)
+                self.copies[node] = node if node.op is Op.INPUT else F.join(self._columns[node], axis)
             else:
                 self.copies[node] = self._copy_node(node)
 
@@ -92,6 +89,8 @@ class _Unroller:
 
     def _unroll_node(self, node: Node) -> list[Node]:
         count, shape = node.shape[self._axis], resize_axis(node.shape, self._axis, 1)
+        if node.op is Op.INPUT:
+            return [F.slice_axis(node, self._axis, index, 1) for index in range(count)]
         if node.op is Op.IOTA:
             return [F.create_constant(index, node.dtype) for index in range(node.shape[CLASS_AXIS])]
         if _get_layout_axis(node) != self._axis:

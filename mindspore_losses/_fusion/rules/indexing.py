@@ -11,7 +11,7 @@ from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Node
 from ..._compiler.shapes import resize_axis
 from ..errors import TraceError
-from .layout import insert_axis, narrow, squeeze
+from .layout import concatenate, insert_axis, narrow, squeeze
 from .registry import (
     Kind,
     Selected,
@@ -24,6 +24,8 @@ from .registry import (
 )
 
 _register = partial(register_rule, Kind.OTHER)
+# A slice with a step, such as boxes[:, 0::2], is fused up to this length.
+_MAX_STEPPED_COUNT = 8
 _INDEX_ERROR = "the index %lld is out of range."
 
 
@@ -123,6 +125,13 @@ def _apply_tensor_subscript(x: Node, items: tuple[Any, ...]) -> Node | Selected:
     return squeeze(gather_elements(x, 1, insert_axis(last, 1)), 1)
 
 
+def _take_range(x: Node, axis: int, indices: range) -> Node:
+    if indices.step == 1 or not indices:
+        return narrow(x, axis, indices.start, len(indices))
+    require(len(indices) <= _MAX_STEPPED_COUNT, "with a step")
+    return concatenate([narrow(x, axis, index, 1) for index in indices], axis)
+
+
 @register_rule(Kind.VIEW, "__getitem__")
 def apply_subscript(x: Node, index: Any) -> Node | Selected:
     items = index if isinstance(index, tuple) else (index,)
@@ -143,10 +152,8 @@ def apply_subscript(x: Node, index: Any) -> Node | Selected:
         else:
             require(not isinstance(item, list), "with a list")
             selected = range(x.shape[axis])[item if isinstance(item, slice) else get_integer(item)]
-            if isinstance(selected, range):
-                require(selected.step == 1, "with a step")
-                shape.append(len(selected))
-            x = narrow(x, axis, *((selected.start, len(selected)) if isinstance(selected, range) else (selected, 1)))
+            x = _take_range(x, axis, selected) if isinstance(selected, range) else narrow(x, axis, selected, 1)
+            shape += [x.shape[axis]] * isinstance(selected, range)
             axis += 1
     return F.reshape(x, (*shape, *x.shape[axis:]))
 
