@@ -67,16 +67,21 @@ def get_item(results: Node, index: int, shape: Shape, dtype: str) -> Node:
     return Node(Op.GET_ITEM, (results,), shape, dtype, index)
 
 
+def _is_weakly_typed(x: Node) -> bool:
+    """Whether `x` takes the other operand's dtype, as an option does, even one that is known only at run time."""
+    return x.is_host_scalar or (not x.shape and x.dtype == "float64")
+
+
 def _get_common_dtype(operands: Sequence[Operand]) -> str:
     nodes = [x for x in operands if isinstance(x, Node)]
     # Numbers and options take the dtype of a tensor.
-    return next((x.dtype for x in nodes if not x.is_host_scalar), nodes[0].dtype)
+    return min(nodes, key=lambda x: x.is_host_scalar + _is_weakly_typed(x)).dtype
 
 
 def _convert_operand(operand: Operand, dtype: str) -> Node:
     if not isinstance(operand, Node):
         return create_constant(operand, dtype)
-    return cast(operand, dtype) if operand.is_host_scalar else operand
+    return cast(operand, dtype) if _is_weakly_typed(operand) else operand
 
 
 def _remove_identity(op: Op, inputs: Sequence[Node]) -> Node | None:
@@ -149,7 +154,8 @@ safe_sqrt = partial(apply_elementwise, Op.SAFE_SQRT)
 
 def _apply_extremum(op: Op, first: Operand, second: Operand) -> Node:
     # A bound goes first, so that NaN propagates.
-    if not isinstance(second, Node) or second.is_host_scalar:
+    is_first_tensor = isinstance(first, Node) and not _is_weakly_typed(first)
+    if not isinstance(second, Node) or second.is_host_scalar or (is_first_tensor and _is_weakly_typed(second)):
         first, second = second, first
     return apply_elementwise(op, first, second)
 
