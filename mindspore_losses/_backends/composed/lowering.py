@@ -152,8 +152,8 @@ def _lower_node(node: Node, target: Target) -> Node:
         # A CPU can do nothing with bfloat16 but cast it.
         inputs = (F.cast(node.inputs[0], "float32"), *node.inputs[1:])
         return _call_cast(node, Node(node.op, inputs, node.shape, "float32", node.attributes))
-    if (faster := _rewrite_node(node, target)) is not None:
-        return faster
+    if (replacement := _rewrite_node(node, target)) is not None:
+        return replacement
     if node.op in _LOWERINGS:
         return _LOWERINGS[node.op](node, target)
     if node.op in _ASCEND_KERNELS and supports_kernels(_ASCEND_KERNELS[node.op], node, target):

@@ -32,10 +32,10 @@ def _replace_infinities(x: Node, target: Target) -> Node:
     if target.has_legacy_ascend_chip:
         return x
     limit = get_max_finite(x.dtype)
-    finite = clamp_value(x, -limit, limit)
+    finite_x = clamp_value(x, -limit, limit)
     if supports_kernels("NanToNum", x, target):
-        finite = call_kernel(x, "NanToNum", x, attributes=(nan, limit, -limit))
-    return F.with_derivative(finite, x, F.create_constant(1, x.dtype))
+        finite_x = call_kernel(x, "NanToNum", x, attributes=(nan, limit, -limit))
+    return F.with_derivative(finite_x, x, F.create_constant(1, x.dtype))
 
 
 def _compute_ascend_bce_value(factor: float, reduction: str, x: Node, y: Node, weight: Node, *pos_weight: Node) -> Node:

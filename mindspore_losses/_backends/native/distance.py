@@ -114,10 +114,10 @@ def _compute_log_cosh(reduction: str, error: Node) -> Node:
     """log1p(sinh² d) / 2 up to a bound, beyond which the curve is linear within float32 precision."""
     bounded = F.clamp(error, -_LOG_COSH_BOUND, _LOG_COSH_BOUND)
     # A Sinh kernel that subtracts two exponentials would cancel near 0.
-    doubled = F.log1p(F.square(F.tanh(bounded) * call_kernel(bounded, "Cosh", bounded)))
+    doubled_loss = F.log1p(F.square(F.tanh(bounded) * call_kernel(bounded, "Cosh", bounded)))
     if reduction != "none":
-        doubled = F.reshape((F.reduce_mean if reduction == "mean" else F.reduce_sum)(doubled, None), ())
-    return 0.5 * doubled + _call_forward("L1LossExt", reduction, error, bounded)
+        doubled_loss = F.reshape((F.reduce_mean if reduction == "mean" else F.reduce_sum)(doubled_loss, None), ())
+    return 0.5 * doubled_loss + _call_forward("L1LossExt", reduction, error, bounded)
 
 
 def _compute_log_cosh_gradient(reduction: str, grad_output: Node, error: Node) -> Node:

@@ -19,8 +19,8 @@ def _call_norm_kernel(norm: Node, x: Node, order: float) -> Node:
     return F.reshape(call_kernel(like, "LinalgVectorNorm", x, order, kernel_axes, True, None), norm.shape)
 
 
-def _compute_norm_vjp(grad_output: Node, x: Node, scaled: Node, scaled_norm: Node) -> tuple[Node]:
-    return (divide_or_zero(grad_output, scaled_norm) * scaled,)
+def _compute_norm_vjp(grad_output: Node, x: Node, scaled_x: Node, scaled_norm: Node) -> tuple[Node]:
+    return (divide_or_zero(grad_output, scaled_norm) * scaled_x,)
 
 
 def lower_norm(target: Target, node: Node) -> Forms | str:
@@ -29,6 +29,6 @@ def lower_norm(target: Target, node: Node) -> Forms | str:
         return reason
     # The kernel squares without scaling.
     scale = clamp_norm_scale(_call_norm_kernel(node, x, inf))
-    scaled = x * (1 / scale)
-    scaled_norm = _call_norm_kernel(node, scaled, 2.0)
-    return {"none": F.custom_vjp(scale * scaled_norm, _compute_norm_vjp, (x,), (scaled, scaled_norm))}
+    scaled_x = x * (1 / scale)
+    scaled_norm = _call_norm_kernel(node, scaled_x, 2.0)
+    return {"none": F.custom_vjp(scale * scaled_norm, _compute_norm_vjp, (x,), (scaled_x, scaled_norm))}

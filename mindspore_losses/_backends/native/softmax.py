@@ -52,13 +52,13 @@ def _compute_logit_gradient(grad_output: Node, log_probs: Node, targets: Targets
     if not supports_kernels("LogSoftmaxGrad", rows, target):
         factors = _propagate_nan(grad_output * sum_coefficients(targets, log_probs), log_probs, target)
         return subtract_targets(F.exp(log_probs) * factors, grad_output, targets)
-    negated = -grad_output
+    negated_gradient = -grad_output
     grad_log_probs = F.create_constant(0, log_probs.dtype)
     if not F.is_constant(targets.sparse, 0):
-        values = F.broadcast_to(negated * targets.sparse, targets.indices.shape)
+        values = F.broadcast_to(negated_gradient * targets.sparse, targets.indices.shape)
         grad_log_probs = F.scatter(values, targets.indices, log_probs.shape)
     if not F.is_constant(targets.dense, 0):
-        grad_log_probs = F.broadcast_to(grad_log_probs + negated * targets.dense, log_probs.shape)
+        grad_log_probs = F.broadcast_to(grad_log_probs + negated_gradient * targets.dense, log_probs.shape)
     return _call_class_kernel("LogSoftmaxGrad", log_probs, grad_log_probs)
 
 
@@ -82,14 +82,14 @@ def _compute_dense_terms(dense: Node, log_probs: Node, target: Target, is_summed
     """-Σ dense · log_probs for each row, or with `is_summed` for all rows."""
     if dense.is_host_scalar:
         return -dense * sum_classes(log_probs)
-    finite, factor = log_probs, -1.0
+    finite_log_probs, factor = log_probs, -1.0
     if not target.has_legacy_ascend_chip:
         # A class with a zero coefficient may have the logit -inf. With a coefficient of 1, the factor restores inf.
-        finite, factor = F.maximum(-get_max_finite(log_probs.dtype), log_probs), -OVERFLOW_FACTOR
+        finite_log_probs, factor = F.maximum(-get_max_finite(log_probs.dtype), log_probs), -OVERFLOW_FACTOR
     if not is_summed:
-        return sum_classes(dense * finite) * factor
-    vectors = (F.reshape(x, (x.size,)) for x in (dense, finite))
-    return F.reshape(call_kernel(F.create_constant(0, finite.dtype), "Dot", *vectors) * factor, (1,))
+        return sum_classes(dense * finite_log_probs) * factor
+    vectors = (F.reshape(x, (x.size,)) for x in (dense, finite_log_probs))
+    return F.reshape(call_kernel(F.create_constant(0, finite_log_probs.dtype), "Dot", *vectors) * factor, (1,))
 
 
 def _compute_entropy(target: Target, logits: Node, targets: Targets, valid_mask: Node | None, is_summed: bool) -> Node:
