@@ -75,3 +75,15 @@ def test_language_model_accumulates_gradients_and_beats_unigrams():
     gradient_error, unigram_perplexity, perplexity = parse_results(run_example("language_model.py", "--steps", 60))
     assert gradient_error < 1e-4
     assert perplexity < 0.8 * unigram_perplexity
+
+
+def test_distilgpt2_trains_as_in_pytorch():
+    pytest.importorskip("tokenizers", minversion="1", reason="the example needs tokenizers 1.x, and so Python 3.11")
+    rows = re.findall(
+        r"^ *(?:\d+|peak MB) +([\d.]+) +([\d.]+)$", run_example("distilgpt2.py", "--steps", 2), re.MULTILINE
+    )
+    results = np.array(rows, float).reshape(3, 3, 2)
+    # The first two losses of each task, from PyTorch 2.13 with the GPT-2 of transformers 5.27.
+    expected = [[1.197746, 1.151617], [0.693147, 0.674248], [1.696152, 1.560274]]
+    for implementation in range(2):
+        np.testing.assert_allclose(results[:, :2, implementation], expected, rtol=2e-4)

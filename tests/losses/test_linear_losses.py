@@ -192,6 +192,22 @@ def test_only_requested_gradients_cost_a_product(loss, positions, expected_count
     assert sum(blas_products) == pytest.approx(expected_count)
 
 
+class FrozenHead(nn.Cell):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = Parameter(weight, requires_grad=False)
+
+    def construct(self, hidden, labels):
+        return 0.5 * functional.linear_cross_entropy(hidden, self.weight, labels)
+
+
+@pytest.mark.cpu_backend
+def test_frozen_parameter_costs_no_product(small_chunks, mode, blas_products):
+    hidden, weight, labels, _ = SampleInput(create_case()).create_tensors()
+    assert FunctionCell(ms.grad(FrozenHead(weight), 0))(hidden, labels).asnumpy().any()
+    assert sum(blas_products) == pytest.approx(2)
+
+
 def trace_loop_bodies(monkeypatch, loss, target, token_count, gradient_count):
     """The lowered graph of each distinct chunk of a training step with 32,000 classes, and the number of chunks."""
     bodies, spans, lower, split_rows = [], [], COMPOSED.lower, sizes.split_rows

@@ -14,7 +14,7 @@ from ..._compat.autograd import record_view_gradient
 from ..._compiler import functions as F
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import DYNAMIC_RANK, is_static, resize_axis
+from ..._compiler.shapes import DYNAMIC_RANK, is_known, is_static, resize_axis
 from ..._compiler.sizes import has_run_time_size
 from ..constraints import MAX_RANK
 from ..target import Target
@@ -62,6 +62,9 @@ def lower_broadcast(node: Node, target: Target) -> Node:
         ones = create_tensor_literal(np.ones(node.shape), node.dtype)
         return call_like(node, get_primitive(ops.LogicalAnd if node.dtype == "bool" else ops.Mul), x, ones)
     if has_run_time_size(node.shape):
+        if target.device == "CPU" and x.size == 1 and not target.needs_differentiable_ops:
+            # The CPU's BroadcastTo fails if the shape turns out to be empty.
+            return call_like(node, get_primitive(ops.FillV2), F.create_literal(node.shape), F.reshape(x, ()))
         return call_like(node, ops.broadcast_to, x, F.create_literal(node.shape))
     return call_like(node, get_primitive(ops.BroadcastTo, node.shape), x)
 
@@ -90,8 +93,8 @@ def lower_slice(node: Node, target: Target) -> Node:
     axis, start, size = node.attributes
     if size < 0:
         return call_like(node, _crop_dynamic_axis, *node.inputs, *map(F.create_literal, (axis, start, -size)))
-    if not is_static(node.shape) or target.needs_differentiable_ops:
-        # SliceGrad accepts no dynamic size, and has no gradient of its own.
+    if not is_known(node.shape) or target.needs_differentiable_ops:
+        # Slice and SliceGrad accept no dynamic size, and the latter has no gradient of its own.
         indices = create_range((size,), "int32", start=start)
         return call_like(
             node, get_primitive(ops.Gather), _get_viewed_input(node, target), indices, F.create_literal(axis)
