@@ -14,13 +14,23 @@ from mindspore_losses._testing import LOSSES, SampleInput, create_default_case, 
 
 # With 1000 classes, work on per-row values adds less than 0.1 passes.
 TABLE_SHAPE, IMAGE_SHAPE = (256, 1000), (2, 3, 256, 256)
-_SHAPES = {"ssim": IMAGE_SHAPE, "total_variation": IMAGE_SHAPE, "soft_dice": (2, 21, 96, 96)}
+_FIELDS = {
+    **{name: {"shape": IMAGE_SHAPE} for name in ("ssim", "total_variation")},
+    **{name: {"shape": (256, 64), "class_count": 1000} for name in LOSSES if name.startswith("linear_")},
+    "soft_dice": {"shape": (2, 21, 96, 96)},
+    "box_iou": {"shape": (4096, 4)},
+}
+# These cost what L1, the built-in's kernels, and SSIM at each scale do.
+_OMITTED_LOSSES = ("mae", "ctc", "multi_scale_ssim")
 # The `Case` fields of each row of the cost table.
 ROWS = {
-    **{name: {"loss": name, "shape": _SHAPES.get(name, TABLE_SHAPE)} for name in LOSSES if name != "mae"},
+    **{
+        name: {"loss": name, "shape": TABLE_SHAPE, **_FIELDS.get(name, {})}
+        for name in LOSSES
+        if name not in _OMITTED_LOSSES
+    },
     "dense_softmax_cross_entropy": {"loss": "softmax_cross_entropy", "shape": TABLE_SHAPE, "label_dtype": "float32"},
     "masked_l1": {"loss": "l1", "shape": TABLE_SHAPE, "mask_shape": TABLE_SHAPE},
-    "linear_cross_entropy": {"loss": "linear_cross_entropy", "shape": (256, 64), "class_count": 1000},
 }
 
 
@@ -82,6 +92,8 @@ def list_limit_fields(info):
         limits["rank"] = {"shape": (2, 3, 1, 1, 1, 1, 1, 2, 2)}
     if 2 not in info.ranks and 4 in info.ranks:
         limits["width"] = {"shape": (*info.sample_shape[:-1], 2049)}
+    for fields in limits.values() if info.fit_shape else ():
+        fields["shape"] = info.fit_shape(fields["shape"])
     if small_options := {name: 1e-3 for name in ("beta", "delta") if name in info.options}:
         limits["option"] = {"options": small_options}
     return limits

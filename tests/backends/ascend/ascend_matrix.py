@@ -27,6 +27,8 @@ def list_matrix_calls(chip, mode, losses=LOSSES, is_pairwise=False):
     names = [
         f"package/{name}/{variant}"
         for name in losses
+        # The size of CTC's workspace depends on values, which the stubs do not compute.
+        if not (mode == "eager" and LOSSES[name].is_kernel_wrapper)
         for variant in ("default", full_variant, *list_limit_fields(LOSSES[name]))
     ]
     is_reduced = is_pairwise and mode != "eager"

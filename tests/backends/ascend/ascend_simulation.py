@@ -31,6 +31,10 @@ TABLE_ROWS = {
     "rmse": ("RMSE", "nn"),
     "ssim": ("SSIM", "nn"),
     "linear_cross_entropy": ("Linear cross-entropy", "Dense, nn"),
+    "soft_margin": ("Soft margin", "ops"),
+    "multi_label_soft_margin": ("Multi-label soft margin", "nn"),
+    "triplet_margin": ("Triplet margin", "ops"),
+    "cosine_embedding": ("Cosine embedding", "nn"),
     "masked_l1": ("L1 with a mask", "ops"),
     "squared": ("Squared", "ops"),
     "charbonnier": ("Charbonnier", "ops"),
@@ -41,6 +45,11 @@ TABLE_ROWS = {
     "softmax_focal": ("Softmax focal", "ops"),
     "soft_dice": ("Soft Dice", "ops"),
     "total_variation": ("Total variation", "ops"),
+    "box_iou": ("Box IoU", "ops"),
+    "distillation": ("Distillation", "ops"),
+    "token_log_probs": ("Token log-probabilities", "ops"),
+    "linear_distillation": ("Linear distillation", "ops"),
+    "linear_token_log_probs": ("Linear token log-probabilities", "ops"),
 }
 MINT_CLASSES = {
     "l1": "L1Loss",

@@ -31,9 +31,17 @@ BUDGETS = {
     "nll": (3, 20),
     "softmax_cross_entropy": (7, 20),
     "dense_softmax_cross_entropy": (11, 20),
-    "binary_cross_entropy": (5, 6),
-    "kl_div": (7, 10),
+    # The range checks take 1.5 passes and 1.
+    "binary_cross_entropy": (6.5, 10),
+    "kl_div": (8, 14),
     "log_cosh": (21, 16),
+    "ssim": (156, 80),
+    "cosine_embedding": (30, 72),
+    "box_iou": (67, 85),
+    "distillation": (30, 30),
+    "token_log_probs": (36, 42),
+    "linear_distillation": (526, 32),
+    "linear_token_log_probs": (563, 60),
 }
 # These must cost no more than their baselines.
 BASELINE_ROWS = sorted(set(TABLE_ROWS) - set(BUDGETS))
