@@ -1,7 +1,7 @@
 """Chooses between the fused program and the code as written, at each eager call and when a graph is compiled.
 
-Before a program is used, the code as written runs once, or in a graph is inferred. It thereby raises its own errors,
-and a program whose results have other types is rejected.
+Before a program is used, the code as written runs once, or in a graph is inferred if it can then be dropped. It thereby
+raises its own errors, and a program whose results have other types is rejected.
 """
 
 import inspect
@@ -139,7 +139,7 @@ class _FusionPrimitive(PlannerPrimitive):
         )
         target = create_target(PROBE_VARIANT, "graph", amp_probe["dtype"].element_type() == mindspore.float32)
         program = Program(self._call_as_written, arguments, target)
-        if program.run is None or program.has_view_op:
+        if program.run is None or program.has_side_effect:
             # An op with a side effect would stay in the graph once it is inferred.
             return program.run or as_written
 
@@ -148,9 +148,12 @@ class _FusionPrimitive(PlannerPrimitive):
                 program.reject(_TYPE_MISMATCH)
             return program.run or _create_caller(self._function, self._signature, self._get_instance(arguments))
 
-        builder, names = SourceBuilder(), ", ".join(f"argument_{index}" for index in range(len(arguments)))
-        choose, infer = map(builder.format_constant, (PlannerPrimitive(choose_function), as_written))
-        return builder.define([names], f"return {choose}({infer}({names}))({names})")
+        inner, outer = SourceBuilder(), SourceBuilder()
+        names = ", ".join(f"argument_{index}" for index in range(len(arguments)))
+        # MindSpore folds a planner whose operand is a parameter, but not one that reads a call with a side effect.
+        choose = inner.format_constant(PlannerPrimitive(choose_function))
+        call_chosen = outer.format_constant(inner.define(["results", names], f"return {choose}(results)({names})"))
+        return outer.define([names], f"return {call_chosen}({outer.format_constant(as_written)}({names}), {names})")
 
     def _explain(self, arguments: tuple[Any, ...]) -> Explanation:
         mode = "graph" if mindspore.get_context("mode") == mindspore.GRAPH_MODE else "eager"

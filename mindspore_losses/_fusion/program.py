@@ -93,7 +93,7 @@ class Program:
         self.result_types: Any = None
         # Whether the code as written has given results of those types.
         self.is_verified = False
-        self.has_view_op = False
+        self.has_side_effect = False
         # Takes the same arguments as `function`. None where the code runs as written.
         self.run: Callable[..., Any] | None = None
         try:
@@ -132,7 +132,7 @@ class Program:
         packed = F.call(_create_result_packer(results, outputs), *lowered)
         compute = builder.format_constant(generate_function(list(paths), packed, frees_values=target.mode == "eager"))
         self.run = builder.define(parameters, f"return {compute}({', '.join(paths.values())})")
-        self.unfused, self.has_view_op = trace.unfused, trace.has_view_op
+        self.unfused, self.has_side_effect = trace.unfused, trace.has_side_effect
 
     def _lower(self, graph: Graph) -> tuple[Node, ...]:
         def call_part(part: Graph, arguments: Sequence[Node]) -> list[Node]:

@@ -60,8 +60,8 @@ class Trace(Sandbox):
         self.autocast_dtypes = {target.autocast_dtype} - {None} if target else set()
         self._float_dtypes: set[str] = set()
         self._op_count = self._input_count = 0
-        # In a graph, mint's view ops have a side effect.
-        self.has_view_op = False
+        # Whether a graph would see one: an augmented assignment, or a view by mint or by a Tensor method.
+        self.has_side_effect = False
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """The function's results, with a node for each tensor."""
@@ -151,7 +151,9 @@ class Trace(Sandbox):
         """Apply the rule `name`, or else call the op between the fused parts. A method or operator has no `callee`."""
         description, rule = describe_operation(name), RULES.get(name)
         operand_count = OPERAND_COUNTS.get(name)
-        self.has_view_op |= name.endswith("View")
+        self.has_side_effect |= name.endswith("View") or (
+            name[0] == "." and rule is not None and rule.kind is Kind.VIEW
+        )
         if rule is not None:
             try:
                 return self.apply_rule(rule, description, *((rule_arguments, {}) if rule_arguments else (args, kwargs)))

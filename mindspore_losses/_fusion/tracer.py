@@ -39,7 +39,11 @@ def _create_in_place_operator(name: str) -> Callable[[Tracer, Any], Any]:
         if self._storage.is_external:
             raise TraceError("may modify an argument or an attribute in place")
         result = self._trace.call_operator(name, self, other)
-        self._storage.is_overwritten = True
+        target, (old, new) = self._trace.target, (self._node, result._node)
+        is_rebinding = target is None or (target.device, target.mode) == ("CPU", "eager")
+        if not is_rebinding and (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise TraceError("has an augmented assignment whose operand would change the shape or dtype")
+        self._storage.is_overwritten = self._trace.has_side_effect = True
         return result
 
     return apply_in_place

@@ -7,7 +7,13 @@ import pickle
 import mindspore as ms
 import numpy as np
 import pytest
-from fusion_checks import assert_matches_code, assert_same_results, define_source, run_in_mode
+from fusion_checks import (
+    assert_matches_code,
+    assert_same_results,
+    compute_value_and_gradients,
+    define_source,
+    run_in_mode,
+)
 from helpers import FunctionCell, HessianVectorProduct, VmapSum, assert_close, make_normal, make_tensor
 from mindspore import Parameter, Tensor, nn, ops
 
@@ -167,6 +173,28 @@ def test_decorator_takes_a_method_and_a_class(mode):
         fuse(1)
 
 
+class AccumulatingNetwork(FunctionCell):
+    def construct(self, x, y):
+        features = x.T.T * 2
+        features += y
+        total = self.function(features, y)
+        total += features.mean()
+        return total
+
+
+class ScaledSum(ScaledDistance):
+    def construct(self, x, y):
+        return (x[:, 1:] * y[:, :1] * self.log_weight).sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss_class", [ScaledDistance, ScaledSum])
+def test_parameter_is_read_in_a_network_with_views_and_assignments(mode, loss_class):
+    networks = AccumulatingNetwork(fuse(loss_class())), AccumulatingNetwork(loss_class())
+    assert_close(*(network(*create_pair()) for network in networks))
+    assert_same_results(*(compute_value_and_gradients(x, create_pair(), x.trainable_params()) for x in networks))
+
+
 def branch_on_value(x, y):
     if x.sum() > 0:
         return x.mean()
@@ -271,16 +299,17 @@ def compute_cubic(x, y):
     return ((x - y) ** 2 * x).var() + ops.maximum(x, y).mean()
 
 
+def compute_cubic_with_means(x, y):
+    """MindSpore cannot differentiate `var` twice in a graph."""
+    terms = (x - y) ** 2 * x
+    return ops.square(terms - terms.mean()).mean() + ops.maximum(x, y).mean()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("transform", [HessianVectorProduct, VmapSum])
 def test_transform_matches_the_code_as_written(mode, transform):
     inputs = (*create_pair(), make_normal(7, 3, seed=2))[: 2 + (transform is HessianVectorProduct)]
-    function = compute_cubic if transform is HessianVectorProduct else branchless_square
-    assert_close(transform(fuse(function))(*inputs), transform(function)(*inputs), atol=1e-5)
-
-
-def branchless_square(x, y):
-    return ops.square(x - y).clip(0.5, None).sum()
+    assert_close(transform(fuse(compute_cubic))(*inputs), transform(compute_cubic_with_means)(*inputs), atol=1e-5)
 
 
 def test_other_back_ends_and_to_float_run_the_code_as_written():

@@ -13,7 +13,7 @@ from fusion_checks import (
     flatten_arrays,
 )
 from helpers import INF, NAN
-from mindspore import Tensor
+from mindspore import Parameter, Tensor
 
 from mindspore_losses import explain, fuse
 
@@ -69,6 +69,25 @@ def test_op_without_a_rule_runs_between_the_fused_parts(mode, expressions):
 def test_graph_keeps_no_op_of_the_code_as_written(mode, expression, equivalent):
     actual = compute_value_and_gradients(fuse(define_expression(expression)), create_inputs())
     assert_same_results(actual, compute_value_and_gradients(define_expression(equivalent), create_inputs()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["graph"], indirect=True)
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "z = x[:, 1:].T.reshape(-1).view(5, -1)[0] * w[0] + ops.split(y, 1)[0].squeeze()[1]",
+        "z = x * w; z += y",
+        "z = ops.reshape(x[:, 1:], (-1,))[:9] * w[0] + ops.split(y, 1)[0][0, 1] + ops.cross_entropy(x, i)",
+    ],
+)
+def test_graph_keeps_no_op_of_code_with_views_parameters_and_assignments(mode, statement):
+    """`mint.var` has no CPU kernel, so the graph compiles only without it."""
+    weight = Parameter(Tensor([2.0]), "weight")
+    fused, reference = (
+        define_source("x, y, m, i", statement, f"return {x}", w=weight) for x in ("mint.var(z)", "z.var(ddof=1)")
+    )
+    assert_same_results(*(compute_value_and_gradients(f, create_inputs(), [weight]) for f in (fuse(fused), reference)))
 
 
 @pytest.mark.parametrize("expressions", create_batches(op_expressions.ELEMENTWISE, 5, fast_count=2))
