@@ -29,7 +29,10 @@ def merge_adjacent_axes(flagged_sizes: Iterable[tuple[bool, int]]) -> list[tuple
 
 
 def _get_viewed_input(node: Node, target: Target) -> Node:
-    x = node.inputs[0]
+    return _record_view(node.inputs[0], target)
+
+
+def _record_view(x: Node, target: Target) -> Node:
     needs_recording = target.mode == "eager" and target.eager_grad_order > 1
     if needs_recording and x.dtype in FLOAT_DTYPES and x.op is not Op.CONSTANT:
         # Each view needs a call of its own: the sum of two views' gradients would be a constant already.
@@ -52,7 +55,17 @@ def _reshape_by_pattern(x: Tensor, like: Tensor, pattern: tuple[Any, ...]) -> Te
     return ops.reshape(x, shape)
 
 
+def _reshape_to_rank(x: Tensor, like: Tensor, rank: int) -> Tensor:
+    shape: Any = ()
+    for axis in range(rank):
+        shape += (ops.shape(like)[axis],)
+    return ops.reshape(x, shape)
+
+
 def lower_reshape_like(node: Node, target: Target) -> Node:
+    if node.attributes == tuple((axis, axis + 1) for axis in range(len(node.shape))):
+        # Slices of a dynamic rank's shape would leave the result's rank unknown to MindSpore.
+        return call_like(node, _reshape_to_rank, *node.inputs, F.create_literal(len(node.shape)))
     return call_like(node, _reshape_by_pattern, *node.inputs, F.create_literal(node.attributes))
 
 
@@ -115,7 +128,7 @@ def _average_pairs(x: Tensor, axis: int) -> Tensor:
 
 
 def lower_average_pairs(node: Node, target: Target) -> Node:
-    return call_like(node, _average_pairs, *node.inputs, F.create_literal(node.attributes))
+    return call_like(node, _average_pairs, *node.inputs, F.create_literal(node.attributes % len(node.shape)))
 
 
 def _pad_dynamic_rank(x: Tensor, axis: int, before: int, after: int) -> Tensor:
@@ -137,7 +150,9 @@ def lower_transpose(node: Node, target: Target) -> Node:
 
 
 def lower_join(node: Node, target: Target) -> Node:
-    return call_like(node, concatenate, F.create_literal(node.attributes), *F.get_joined_parts(node))
+    # The gradient of each part is a view.
+    parts = (_record_view(x, target) for x in F.get_joined_parts(node))
+    return call_like(node, concatenate, F.create_literal(node.attributes), *parts)
 
 
 def _create_class_indices(table: Tensor) -> Tensor:
