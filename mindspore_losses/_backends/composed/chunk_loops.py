@@ -5,7 +5,6 @@ from functools import cache, partial
 from math import ceil
 from typing import NamedTuple
 
-import mindspore
 import numpy as np
 from mindspore import Tensor, ops
 
@@ -41,10 +40,6 @@ def _pad_rows(x: Tensor, padding: Tensor) -> Tensor:
     return ops.concat((ops.stop_gradient(x), padding))
 
 
-def _create_row_indices(start: int, offsets: Tensor) -> Tensor:
-    return offsets + ops.scalar_to_tensor(start, mindspore.int32)
-
-
 def _repeat_rows(x: Tensor, offsets: Tensor, row_count: int) -> Tensor:
     """A buffer for all chunks' results, from the first chunk's. A tensor of zeros would be a constant of that size."""
     return ops.gather(x, ops.tile(offsets, (row_count // ops.shape(offsets)[0] + 1,)), 0)
@@ -72,26 +67,27 @@ def _define_while_loop(
         return ", ".join([*(f"ops.gather({x}, {indices}, 0)" for x in rows), *shared, *others])
 
     statements = [
-        "row_count, chunk_size = ops.shape(input_0)[0], ops.shape(offsets)[0]",
+        "row_count = ops.shape(input_0)[0]",
         *(f"{x} = pad_rows({x}, paddings[{index}])" for index, x in enumerate(rows)),
         *(f"{x} = ops.stop_gradient({x})" for x in shared),
         f"{results} = first_body({format_arguments('offsets')})",
         *(f"{x} = repeat_rows({x}_chunk, offsets, row_count)" for x in outputs),
-        # The compiler would unroll a loop over a constant counter.
-        "start = mutable(chunk_size)",
-        "while start < row_count:",
-        "    indices = create_row_indices(start, offsets)",
+        # The compiler would unroll a loop over a constant number, and accelerators have no kernels for other numbers.
+        "start, end = chunk_size, ops.scalar_to_tensor(row_count, chunk_size.dtype)",
+        "while start < end:",
+        "    indices = offsets + start",
         f"    {results} = body({format_arguments('indices', *totals)})",
         *(f"    {x} = write_rows({x}, indices, {x}_chunk)" for x in outputs),
-        "    start += chunk_size",
+        "    start = start + chunk_size",
         # MindSpore fails on a loop that nothing reads if it returns a variable as it is, so each sum gains an axis.
         *(f"{x} = {x}[:row_count]" for x in outputs),
         *(f"{x} = ops.expand_dims({x}, 0)" for x in totals),
         f"return {''.join(f'{x}, ' for x in (*outputs, *totals))}",
     ]
-    helpers = {x.__name__.lstrip("_"): x for x in (_pad_rows, _create_row_indices, _repeat_rows, _write_rows)}
-    constants = {"paddings": tuple(paddings), "offsets": Tensor(np.arange(len(paddings[0]), dtype=np.int32))}
-    functions = {"first_body": bodies[0], "body": bodies[1], "ops": ops, "mutable": mindspore.mutable}
+    helpers = {x.__name__.lstrip("_"): x for x in (_pad_rows, _repeat_rows, _write_rows)}
+    offsets, chunk_size = Tensor(np.arange(len(paddings[0]), dtype=np.int32)), Tensor(np.int32(len(paddings[0])))
+    constants = {"paddings": tuple(paddings), "offsets": offsets, "chunk_size": chunk_size}
+    functions = {"first_body": bodies[0], "body": bodies[1], "ops": ops}
     return define_function(inputs, statements, helpers | constants | functions)
 
 
