@@ -22,7 +22,7 @@ class _FusedCell(nn.Cell):
     def __init__(self, cell: nn.Cell) -> None:
         nn.Cell.__init__(self)
         share_cell_members(cell, self)
-        vars(self).update(_original=cell, training=cell.training)
+        self.__dict__.update(_original=cell, training=cell.training)
 
     def _is_shared(self, name: str) -> bool:
         is_own = name.startswith("_") or name in vars(self) or name in CELL_CALL_ATTRIBUTES or hasattr(type(self), name)
@@ -98,5 +98,6 @@ def fuse(function_or_cell: _Callable) -> _Callable:
         raise TypeError(
             f"For fuse, a class must be your own subclass of Cell, but got {code.__name__}. Pass an instance."
         )
-    code.construct = fuse(code.construct)
+    cell_class: Any = code
+    cell_class.construct = fuse(cell_class.construct)
     return function_or_cell

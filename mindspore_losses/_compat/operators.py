@@ -65,7 +65,8 @@ def get_operator_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[st
     """The arguments of a call with their defaults, followed by those of a primitive's constructor."""
     if type(operator) is ops.Primitive or not isinstance(operator, ops.Primitive):
         return (*args, *kwargs.values())
-    call_signature, constructor_signature = _get_signatures(type(operator))
+    operator_class: Any = type(operator)
+    call_signature, constructor_signature = _get_signatures(operator_class)
     bound = call_signature.bind(operator, *args, **kwargs)
     bound.apply_defaults()
     names = list(constructor_signature.parameters)[1:]

@@ -5,7 +5,7 @@ raises its own errors, and a program whose results have other types is rejected.
 """
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -27,7 +27,7 @@ from .source import SourceBuilder
 from .structures import get_leaves, map_leaves
 
 _Kind = inspect.Parameter
-_PREFIXES = {_Kind.VAR_POSITIONAL: "*", _Kind.VAR_KEYWORD: "**"}
+_PREFIXES: dict[Any, str] = {_Kind.VAR_POSITIONAL: "*", _Kind.VAR_KEYWORD: "**"}
 _TYPE_MISMATCH = "the traced results have other shapes or dtypes than those of the code"
 
 
@@ -35,7 +35,7 @@ class _UnknownValue:
     """An argument whose value a graph knows only when it runs."""
 
 
-def _create_key(value: Any, identities: dict[int, int]) -> Hashable:
+def _create_key(value: Any, identities: dict[int, int]) -> Any:
     value_type = type(value)
     if is_plain_tensor(value):
         return value.shape, value.dtype, identities.setdefault(id(value), len(identities))

@@ -122,7 +122,7 @@ def create_builtin_formula(spec: LossSpec) -> Callable[..., Tensor]:
         return apply_loss(create_holder(self), error, ops.zeros((), error.dtype), None, None)
 
     def trace_term(trace: Trace, self: Any, error: Any, logits: Any, labels: Any) -> Any:
-        term = _BuiltinTerm(LossConfig(*trace.guards.read(create_config_values, get_target(self))))
+        term: Any = _BuiltinTerm(LossConfig(*trace.guards.read(create_config_values, get_target(self))))
         return trace.apply_rule(Rule(on_floats(term), Kind.ELEMENTWISE), f"the formula of {spec.name}", (error,), {})
 
     SUBSTITUTES[id(formula)] = trace_term

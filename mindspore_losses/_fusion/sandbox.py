@@ -175,7 +175,8 @@ class Sandbox:
         return value if is_immutable or value is Ellipsis else Proxy(self, value)
 
     def read_attribute(self, target: Any, name: str) -> Any:
-        owner, instance = (target.__self_class__, target.__self__) if type(target) is super else (type(target), target)
+        is_super = type(target) is super
+        owner, instance = (target.__self_class__, target.__self__) if is_super else (type(target), target)
         descriptor = getattr(owner, name, None)
         if isinstance(descriptor, property) and not is_mindspore_module(getattr(descriptor.fget, "__module__", None)):
             if instance is not target:

@@ -12,7 +12,7 @@ from .structures import format_structure
 _NAMES_BY_OPERAND_COUNT = {
     1: """Sort SortExt .sort .argsort TopK TopkExt .topk CumSum CumsumExt .cumsum CumProd ReduceProd ProdExt .prod
         Round .round Trunc .trunc Erf .erf Erfc .erfc Lgamma Digamma Asinh .asinh Acosh .acosh GeLU Elu SeLU Mish ReLU6
-        HSwish HSigmoid Softsign Logit ReverseV2 Roll .roll Triu .triu Tril .tril StridedSlice Pad PadV3 MirrorPad
+        HSwish HSigmoid Softsign Logit ReverseV2 Roll .roll Triu .triu Tril .tril Pad PadV3 MirrorPad
         AvgPool MaxPool AvgPool3D MaxPool3D AdaptiveAvgPool2D ResizeBilinearV2 ResizeNearestNeighbor ResizeBicubic
         ResizeNearestNeighborV2 UpsampleNearest2D UpsampleBilinear2D .repeat_interleave DepthToSpace SpaceToDepth""",
     2: """MatMul MatMulExt BatchMatMul __matmul__ .matmul .mm Conv2D BiasAdd Cdist GatherNd IndexSelect Xlogy .xlogy

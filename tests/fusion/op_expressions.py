@@ -65,7 +65,7 @@ LAYOUTS = _split_lines("""
     x[1]; x[-1, 2]; x[:, 2]; x[..., 1:4]; x[2:-3, None, :2]; x[:, 0] * x[:, 3]; x[:, :2] * x[:, 1:3]; x.narrow(1, 2, 3)
     ops.slice(x, (1, 2), (3, 4)); ops.split(x, 2, 1)[1]; ops.split(x, [1, 5], -1)[1]; x.split(4, 1)[1]; x.chunk(4, 1)[2]
     ops.Split(1, 3)(x)[2]; ops.chunk(x, 2)[0]; mint.split(x, 2, 1)[0]; x.unbind(1)[3]; ops.unstack(x, 1)[0]
-    x[:, 0::2] * x[:, 1::2]; x[:, ::-1]; x[7:1:-2]
+    x[:, 0::2] * x[:, 1::2]; x[1:9:3]; ops.strided_slice(x, (1, -5), (9, 6), (1, 2))
     ops.concat((x, y), 1); ops.cat([x, y[:2], x]); ops.Concat(-1)((x[:, 3:], x[:, :3])); mint.cat([x, y], dim=1)
     ops.stack([x, y], -1); ops.stack((x.sum(), y.mean())); ops.tile(x, (2, 3))
     x[:1].tile((2, 3, 1))

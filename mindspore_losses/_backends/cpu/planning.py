@@ -97,7 +97,8 @@ class _PassBuilder:
         tables -= {x.operand for x in stage.instructions if x.op is not LoopOp.GATHER}
         strided = {index for index, x in enumerate(locations) if x.strides[column_axis] > 1} - tables
         # Only loads and stores can move one lane at a time.
-        other_accesses = [x.operand for x in (*stage.instructions, *stage.reductions) if x.op is not LoopOp.LOAD]
+        other_accesses = [x.operand for x in stage.instructions if x.op is not LoopOp.LOAD]
+        other_accesses += [x.operand for x in stage.reductions]
         if not strided.isdisjoint(other_accesses):
             width = 1
         strided = strided if width > 1 else set()

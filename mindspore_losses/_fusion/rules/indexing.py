@@ -17,6 +17,7 @@ from .registry import (
     Selected,
     gate_gradient,
     get_integer,
+    get_integers,
     normalize_axis,
     register_rule,
     require,
@@ -128,7 +129,7 @@ def _apply_tensor_subscript(x: Node, items: tuple[Any, ...]) -> Node | Selected:
 def _take_range(x: Node, axis: int, indices: range) -> Node:
     if indices.step == 1 or not indices:
         return narrow(x, axis, indices.start, len(indices))
-    require(len(indices) <= _MAX_STEPPED_COUNT, "with a step")
+    require(indices.step > 0 and len(indices) <= _MAX_STEPPED_COUNT, "with a step")
     return concatenate([narrow(x, axis, index, 1) for index in indices], axis)
 
 
@@ -160,6 +161,13 @@ def apply_subscript(x: Node, index: Any) -> Node | Selected:
 
 def _resolve_bounds(item: slice) -> slice:
     return slice(*(None if bound is None else get_integer(bound) for bound in (item.start, item.stop, item.step)))
+
+
+@register_rule(Kind.VIEW, "StridedSlice")
+def _slice_with_strides(x: Node, begin: Any, end: Any, strides: Any, *masks: int) -> Node | Selected:
+    bounds = list(zip(*map(get_integers, (begin, end, strides)), strict=True))
+    require(not any(masks), "with a mask")
+    return apply_subscript(x, tuple(slice(*item) for item in bounds))
 
 
 @register_rule(Kind.VIEW, "SelectExtView")
