@@ -129,7 +129,8 @@ def create_map_outputs(call: RowCall) -> list[Node]:
     return outputs
 
 
-class _GradientFunction(NamedTuple):
+@dataclass(frozen=True)
+class _GradientFunction:
     """The outputs of `primal`, and then gradients. Its inputs are those of `primal`, and then the cotangents."""
 
     primal: RowFunction

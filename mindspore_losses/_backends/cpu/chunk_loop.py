@@ -85,7 +85,7 @@ class ChunkLoop:
     def describe_kernels(self, indices: tuple[int, ...]) -> list[str]:
         plans = self._get_plans(indices)
         span, plan = plans[-1]
-        descriptions = []
+        descriptions: list[str] = []
         for node in [*plan.steps, *(product for product, _ in plan.results if product is not None)]:
             if node.op in (Op.CALL, Op.MATMUL):
                 descriptions += node.attributes.describe_kernels() if node.op is Op.CALL else ["BLAS matrix product"]
