@@ -1,6 +1,7 @@
 """The loss for sequences whose alignment with their labels is unknown."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import mindspore
 from mindspore import Tensor
@@ -12,7 +13,7 @@ from .base import DType, Loss
 
 __all__ = ["CTCLoss"]
 
-Lengths = Tensor | Sequence[int]
+Lengths: TypeAlias = Tensor | Sequence[int]
 
 
 def convert_lengths(lengths: Lengths) -> Tensor:

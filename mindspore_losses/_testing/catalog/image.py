@@ -123,7 +123,7 @@ def compute_multi_scale_ssim_reference(
         gradients: list[TermSum] = []
         for windows, _, factor, matrices in reversed(scales):
             unpool = partial(_transform_axes, matrices=[matrix.T for matrix in matrices])
-            coarser = [gradient.apply(unpool) for gradient in gradients] or [0, 0]
+            coarser = [gradient.apply(unpool) for gradient in gradients] or [TermSum.wrap(0)] * 2
             gradients = [TermSum.wrap(a) + b for a, b in zip(windows.vjp(scale * factor), coarser, strict=True)]
         return gradients
 
