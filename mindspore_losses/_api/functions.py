@@ -16,6 +16,15 @@ from .signatures import copy_metadata, format_parameters, wrap_with_parameter_co
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def adapt_to_transforms(function: _Function) -> _Function:
+    """Hide a loss function's keyword-only parameters from `grad` and `vmap`, and its source from amp."""
+    parameters = inspect.signature(function).parameters.values()
+    positional_count = sum(x.kind is not x.KEYWORD_ONLY for x in parameters)
+    if positional_count < len(parameters):
+        function = wrap_with_parameter_count(function, positional_count)
+    return exclude_from_amp_rewrite(function)
+
+
 def implement_function(
     loss_class: type[Loss] | None = None, *, spec: LossSpec | None = None
 ) -> Callable[[_Function], _Function]:
@@ -43,10 +52,6 @@ def implement_function(
             {"apply_options": apply_options, "owner": owner},
         )
         documented = expand_docstring(declaration) if loss_class is None else derive_docstring(loss_class)(declaration)
-        result = copy_metadata(documented, function)
-        positional_count = sum(x.kind is not x.KEYWORD_ONLY for x in parameters.values())
-        if positional_count < len(parameters):
-            result = wrap_with_parameter_count(result, positional_count)
-        return exclude_from_amp_rewrite(result)
+        return adapt_to_transforms(copy_metadata(documented, function))
 
     return implement_declaration

@@ -14,8 +14,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in {"bench": run_benchmarks, "check": run_checks, "run": run_program}.items():
-    app.command(name)(command)
+app.command("bench")(run_benchmarks)
+app.command("check")(run_checks)
+app.command("run")(run_program)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from mindspore import Tensor
 
 from .._api.configuration import ConfigHolder
 from .._api.docstrings import expand_docstring
+from .._api.functions import adapt_to_transforms
 from .._definitions.ctc import CTC_WITH_ALPHA
 from .._integration.dispatch import apply_options
 from ..base import DType
@@ -14,6 +15,7 @@ __all__ = ["ctc_loss"]
 _OWNER = ConfigHolder(CTC_WITH_ALPHA, "ctc_loss")
 
 
+@adapt_to_transforms
 @expand_docstring
 def ctc_loss(
     log_probs: Tensor,
@@ -41,7 +43,7 @@ def ctc_loss(
     {class_errors}
 
     Example:
-        >>> loss, _ = ctc_loss(ops.full((2, 1, 2), 0.5).log(), Tensor([[1]]), (2,), (1,))
+        >>> loss, _ = ctc_loss((ops.ones((2, 1, 2)) / 2).log(), Tensor([[1]]), (2,), (1,))
         >>> print(f"{float(loss):.4f}")
         0.2877
     """

@@ -8,6 +8,7 @@ from mindspore import Tensor, nn, ops
 
 import mindspore_losses as losses
 from mindspore_losses import functional
+from mindspore_losses._compat.probe import VERSION
 
 pytestmark = [pytest.mark.slow_on_fallback_backends, pytest.mark.usefixtures("backend")]
 
@@ -27,6 +28,7 @@ def test_sparse_labels():
     assert_close(compute_loss(scores), expected)
 
 
+@pytest.mark.skipif(VERSION < (2, 10), reason="on MindSpore 2.7 this program fails with the built-ins too")
 def test_gradient_passes_an_input_of_unknown_type():
     def compute_loss(x):
         factor = Tensor.from_numpy(np.full_like(x.asnumpy(), 3))

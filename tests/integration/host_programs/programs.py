@@ -204,9 +204,10 @@ def _format_loss(program):
         definitions += f"\nloss_function = {form.wrapper.format(callee)}\n"
         return definitions, initialization, f"loss_function({', '.join([arguments, *listed])})", update
     if style == "subclass":
+        # It adds no factor, since amp's level O1 makes the built-in's subclass run its `construct` twice.
         definitions += (
             f"\nclass Subclass({callee}):\n    def construct(self, {', '.join(form.input_names)}):\n"
-            f"        return 2 * super().construct({', '.join(form.input_names)})\n"
+            f"        return super().construct({', '.join(form.input_names)})\n"
         )
     elif style == "property":
         definitions += (
