@@ -15,6 +15,7 @@ from mindspore_losses._backends.cpu import blas
 from mindspore_losses._backends.interface import LossCall
 from mindspore_losses._backends.registry import COMPOSED
 from mindspore_losses._backends.target import Target
+from mindspore_losses._compat.probe import VERSION
 from mindspore_losses._compiler.chunked_map import RowFunction
 from mindspore_losses._compiler.gradient_plan import ResidualPolicy, plan_gradients
 from mindspore_losses._compiler.ir import Graph, Op, sort_topologically
@@ -151,8 +152,10 @@ def test_dynamic_token_count_is_chunked(name, reduction, small_chunks, mode, bac
 
 
 @pytest.fixture
-def blas_products(monkeypatch):
+def blas_products(mode, monkeypatch):
     """The multiplications of each matrix product, as a multiple of those of the logits."""
+    if mode == "eager" and VERSION < (2, 10):
+        pytest.skip("before 2.10, eager MindSpore does not tell which inputs need a gradient")
     multiply, counts = blas.multiply_matrices, []
 
     def record_product(first, second, output, *options):
