@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._backends.codegen import define_function
 from .._compat.amp import exclude_from_amp_rewrite
 from .._definitions.spec import LossSpec
-from .._integration.codegen import define_function
 from .._integration.dispatch import apply_options
 from .configuration import ConfigHolder
 from .docstrings import derive_docstring, expand_docstring

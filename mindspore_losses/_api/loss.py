@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from mindspore import Tensor, nn, ops
 
+from .._backends.codegen import define_function
 from .._compat.amp import exclude_from_amp_rewrite
 from .._definitions.spec import LossConfig, LossSpec
-from .._integration.codegen import define_function
 from .configuration import create_config
 
 # The ops that LossBase creates for `get_loss`.

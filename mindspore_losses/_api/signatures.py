@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-from .._integration.codegen import define_function
+from .._backends.codegen import define_function
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

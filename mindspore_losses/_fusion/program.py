@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mindspore import Tensor
 
 from .._api.configuration import ConfigHolder
+from .._backends.codegen import generate_function
 from .._backends.composed import lower_graph
 from .._backends.dtypes import MINDSPORE_DTYPES
 from .._backends.interface import LossCall
@@ -18,7 +19,6 @@ from .._compiler.ir import Graph, Node, Op, create_graph
 from .._compiler.partition import partition_graph
 from .._compiler.shapes import Shape
 from .._definitions.spec import LossSpec
-from .._integration.codegen import generate_function
 from .._integration.dispatch import apply_loss
 from .._integration.selection import Selection, select_backend
 from .errors import TraceError

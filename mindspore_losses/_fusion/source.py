@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._integration.codegen import define_function
+from .._backends.codegen import define_function
 
 
 class SourceBuilder:

@@ -15,6 +15,7 @@ import mindspore
 from mindspore import Tensor
 
 from .._backends.aot.custom_op import parse_inferred_type
+from .._backends.codegen import CompiledFunction, generate_function
 from .._backends.constraints import Interval, round_option_bounds
 from .._backends.dtypes import MINDSPORE_DTYPES, NAMES_BY_DTYPE
 from .._backends.interface import OWNER, InputType, LossCall
@@ -24,7 +25,6 @@ from .._compat.graph import PlannerPrimitive
 from .._compiler.ir import Node
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.spec import LossConfig, LossVariant
-from .codegen import CompiledFunction, generate_function
 from .eager import EagerLoss
 from .environment import create_target, use_backends
 from .explanation import explain_call

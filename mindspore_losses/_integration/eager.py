@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mindspore import Tensor
 
+from .._backends.codegen import CompiledFunction, generate_function
 from .._backends.composed import copy_tensor
 from .._backends.dtypes import NAMES_BY_DTYPE
 from .._backends.generated import is_single_program
@@ -27,7 +28,6 @@ from .._compiler.host_scalars import hoist_host_scalars
 from .._compiler.interpreter import create_evaluator
 from .._compiler.ir import Graph, Node
 from .._definitions.spec import attribute_errors_to
-from .codegen import CompiledFunction, generate_function
 from .plain import lower_differentiable
 from .selection import Selection
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._backends.aot.custom_op import AotOp
+from .._backends.codegen import CompiledFunction, generate_function
 from .._backends.composed import copy_tensor
 from .._backends.generated import is_single_program
 from .._backends.interface import Backend, LossCall
@@ -14,7 +15,6 @@ from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
 from .._compiler.gradient_plan import GradientPlan, ResidualPolicy, is_input_alias, plan_gradients
 from .._compiler.ir import Graph, Node, sort_topologically
 from .._definitions.spec import attribute_errors_to
-from .codegen import CompiledFunction, generate_function
 from .graph_vjp import GradOutput, attach_gradient, fill_zero_gradients
 
 # One differentiation: whether each output has a gradient, and the index of the input that it is taken for.

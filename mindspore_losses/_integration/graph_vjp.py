@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import mindspore
 from mindspore import ops
 
+from .._backends.codegen import CompiledFunction, generate_function
 from .._backends.composed import lower_graph
 from .._backends.composed.primitives import call_like, get_primitive
 from .._backends.dtypes import MINDSPORE_DTYPES
@@ -14,7 +15,6 @@ from .._compat.graph import MAKE_TUPLE, GradientMarker, PlannerPrimitive
 from .._compiler import functions as F
 from .._compiler.ir import Graph, Node
 from .._compiler.shapes import Shape, is_static
-from .codegen import CompiledFunction, generate_function
 
 
 class GradOutput(NamedTuple):

@@ -6,6 +6,7 @@ import mindspore
 from mindspore import Tensor, nn, ops
 
 from .._backends.aot.custom_op import parse_inferred_type
+from .._backends.codegen import CompiledFunction, define_function
 from .._backends.dtypes import MINDSPORE_DTYPES
 from .._compat.bytecode import exclude_package_from_capture
 from .._compat.constants import is_constant
@@ -13,7 +14,6 @@ from .._compat.graph import PlannerPrimitive
 from .._compiler.dtypes import FLOAT_DTYPES
 from .._definitions.run_time_options import move_options_to_inputs
 from .._definitions.spec import LossConfig, LossVariant
-from .codegen import CompiledFunction, define_function
 
 # MindSpore's description of a value in a graph: its dtype, its shape, and its value if that is constant.
 Description = dict[str, Any]

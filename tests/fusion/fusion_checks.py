@@ -8,7 +8,7 @@ from mindspore import Tensor, mint, nn, ops
 
 import mindspore_losses as losses
 from mindspore_losses import explain, fuse
-from mindspore_losses._integration.codegen import define_function
+from mindspore_losses._backends.codegen import define_function
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-6}
 _SCOPE = {"ms": ms, "ops": ops, "mint": mint, "nn": nn, "np": np, "math": math, "Tensor": Tensor, "losses": losses}

@@ -14,8 +14,8 @@ from ..._compiler.chunked_map import Rewrite, RowCall
 from ..._compiler.ir import Graph, Node
 from ..._compiler.ops import remove_gradient_ops
 from ..._compiler.shapes import is_known
-from ..._integration.codegen import CompiledFunction, define_function, generate_function
 from ..chunking import replace_chunked_maps, sizes
+from ..codegen import CompiledFunction, define_function, generate_function
 from ..target import Target
 from .lowering import lower_graph
 
