@@ -50,7 +50,9 @@ def list_loss_kernels(case, target, backend=NativeBackend):
 
 
 def test_every_kernel_has_a_row():
-    assert set(KERNEL_CLASSES) <= {name for row in constraints.CONSTRAINTS for name in row.kernels.split()}
+    # CTC has no portable form, so it calls the built-in's kernels on every device.
+    kernels = set(KERNEL_CLASSES) - {"CTCLossV2Grad"}
+    assert kernels <= {name for row in constraints.CONSTRAINTS for name in row.kernels.split()}
 
 
 @pytest.mark.slow
