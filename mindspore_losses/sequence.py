@@ -47,7 +47,7 @@ class CTCLoss(Loss):
     {class_errors}
 
     Example:
-        >>> loss = CTCLoss()(ops.full((2, 1, 2), 0.5).log(), Tensor([[1]]), (2,), (1,))
+        >>> loss = CTCLoss()((ops.ones((2, 1, 2)) / 2).log(), Tensor([[1]]), (2,), (1,))
         >>> print(f"{float(loss):.4f}")
         0.2877
     """
