@@ -16,7 +16,7 @@ class LossSpec:
     inputs: tuple[str, ...]
     options: tuple[Option, ...]
     # Called with a node or None for each input, and with `reducer` and the other options as keywords.
-    formula: Callable[..., Node]
+    formula: Callable[..., Any]
     # The inputs after these may be None.
     required_input_count: int = 2
     # The built-ins of the same meaning, such as "nn.L1Loss" and "ops.l1_loss".
