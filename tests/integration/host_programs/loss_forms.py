@@ -32,7 +32,20 @@ IGNORE_INDEX, LABEL_SMOOTHING = ("ignore_index", (2, 5, 0)), ("label_smoothing",
 CLASS_WEIGHT, NO_WEIGHT = ("weight", "CLASS_WEIGHT"), ("weight", "None")
 INPUT_AND_TARGET = ("input", "target")
 
+USER_CELL = """
+class UserLoss(nn.Cell):
+    def __init__(self, delta=0.5):
+        super().__init__()
+        self.delta, self.distance = delta, nn.L1Loss()
+
+    def construct(self, logits, labels):
+        return self.distance(logits, labels) + ops.clip_by_value(logits * labels, -self.delta, self.delta).sum()
+"""
+
 LOSS_FORMS = {
+    "FusedCell": LossForm(
+        "UserLoss", options=(("delta", "0.5"),), variable_option=DELTA, definitions=USER_CELL, wrapper="fuse({})"
+    ),
     "L1Loss": LossForm("nn.L1Loss"),
     "MAELoss": LossForm("nn.MAELoss", options=(SUM,), input_names=("logits", "label")),
     "MSELoss": LossForm("nn.MSELoss", options=(NONE,)),
