@@ -117,7 +117,7 @@ def _translate_call(statement: str, source: type, form: Any, new_names: dict[str
                 pass
             case _:
                 continue
-        values, defaults = {}, {}
+        values, defaults = dict[str, Any](), dict[str, Any]()
         for node, signature in zip((constructor, call), _get_signatures(source).values(), strict=True):
             bound = signature.bind(*node.args, **{str(x.arg): x.value for x in node.keywords})
             values |= {new_names.get(name, name): value for name, value in bound.arguments.items()}
@@ -150,7 +150,7 @@ def _derive_blocks(source: type, form: Any) -> Iterator[str]:
         kept_sentences = [x for x in sentences[1:] if missing_names.isdisjoint(re.findall(r"`(\w+)", x))]
         return rename_inputs("".join([sentences[0], *kept_sentences]), r"(?<=`)\w+(?=`)")
 
-    entries = {}
+    entries: dict[str, str] = {}
     own_blocks = inspect.cleandoc(_expand_passages(form.__doc__ or "")).split("\n\n")[1:]
     for block in (*own_blocks, *inspect.cleandoc(source.__doc__ or "").split("\n\n")):
         heading, _, body = block.partition(":\n")

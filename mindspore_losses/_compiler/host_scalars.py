@@ -5,7 +5,7 @@ from .ir import Graph, Node, Op, find_dependents, sort_topologically
 
 
 def hoist_host_scalars(graph: Graph) -> tuple[Graph, tuple[Node, ...]]:
-    """The graph with a further 0-d input for each largest expression of options, and those expressions."""
+    """Replace each maximal expression of scalar options with a 0-d input. Also returns those expressions."""
     order = sort_topologically(graph.outputs)
     options = [node for node in order if node.op is Op.OPTION]
     if not options:

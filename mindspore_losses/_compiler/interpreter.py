@@ -16,7 +16,7 @@ Array = NDArray[Any]
 _REDUCTIONS: dict[Op, Callable[..., Any]] = {Op.SUM: np.sum, Op.MEAN: np.mean, Op.MAX: np.max}
 
 
-def _evaluate_node(node: Node, *args: Array) -> Any:
+def evaluate_node(node: Node, *args: Array) -> Any:
     if node.op in ELEMENTWISE_FUNCTIONS:
         return ELEMENTWISE_FUNCTIONS[node.op](*args)
     if node.op in _REDUCTIONS:
@@ -63,7 +63,7 @@ def create_evaluator(roots: Iterable[Node]) -> Callable[[Mapping[Node, Any]], li
         with np.errstate(all="ignore"):
             for node in order:
                 value = (
-                    bindings[node] if node in bindings else _evaluate_node(node, *map(values.__getitem__, node.inputs))
+                    bindings[node] if node in bindings else evaluate_node(node, *map(values.__getitem__, node.inputs))
                 )
                 is_float = node.dtype in (*FLOAT_DTYPES, PACKED_SIGN, OBJECT)
                 values[node] = np.asarray(value).astype("float64" if is_float else node.dtype)

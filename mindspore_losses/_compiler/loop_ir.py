@@ -67,7 +67,7 @@ class Buffer:
     is_local: bool = False
 
 
-class Operand(NamedTuple):
+class BufferView(NamedTuple):
     """Addresses element `offset + sum(index[axis] * strides[axis])` of `buffer`. An axis of size 1 has stride 0."""
 
     buffer: Buffer | None
@@ -110,7 +110,7 @@ class Stage:
     sizes: tuple[int, ...]
     # For each axis, whether the reductions run over it. False for an axis of size 1.
     reduced: tuple[bool, ...]
-    operands: list[Operand]
+    operands: list[BufferView]
     instructions: tuple[Instruction, ...]
     stores: tuple[Store, ...]
     reductions: tuple[Reduction, ...]

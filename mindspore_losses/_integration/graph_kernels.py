@@ -157,7 +157,7 @@ class KernelBinder(GraphBinder):
         self._is_differentiated = True
         is_precomputed, sources = self._request_precomputed_gradient(grad_outputs), self._call.inputs
         nodes = [x.node for x in grad_outputs if x is not None]
-        inputs = [*sources, *nodes, *([self._precomputed] if is_precomputed else [])]
+        inputs = [*sources, *nodes, *(x for x in [self._precomputed] if x is not None and is_precomputed)]
 
         def define_gradient(index: int, static_inputs: Sequence[Node]) -> tuple[Node | None, Sequence[Node]]:
             plan = self._get_plan(tuple(x.shape for x in static_inputs[: len(sources)]))

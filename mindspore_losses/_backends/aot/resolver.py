@@ -130,5 +130,5 @@ def _answer_request(method_name: str, serial_number: int, *addresses: int) -> in
 @cache
 def install_callback() -> Any:
     library = ctypes.CDLL(find_trampoline())
-    ctypes.py_object.in_dll(library, "python_callback").value = _answer_request
+    ctypes.c_void_p.in_dll(library, "python_callback").value = id(_answer_request)
     return library

@@ -1,17 +1,20 @@
 """Replacements for the ops that MindSpore's CPU backend runs several times slower than arithmetic.
 
-They give the same values and derivatives. Each takes more ops, so it pays on large tensors only.
+They give the same values and derivatives. Each takes more ops, so it pays on large tensors only. Small tensors go to
+NumPy in eager mode.
 """
 
 from functools import reduce
 from operator import add, floordiv
 
 import numpy as np
-from mindspore import ops
+from mindspore import Tensor, ops
 
 from ..._compat import kernels
 from ..._compiler import functions as F
+from ..._compiler.interpreter import evaluate_node
 from ..._compiler.ir import Node, Op
+from ..._compiler.numerics import ELEMENTWISE_FUNCTIONS
 from ..._compiler.shapes import is_known, is_static, resize_axis
 from ..target import Target
 from .gather import flatten_scatter
@@ -19,6 +22,9 @@ from .layout import MAX_RANK, concatenate, merge_adjacent_axes
 from .primitives import call_like, create_tensor_literal, get_primitive
 
 _MIN_ELEMENT_COUNT = 1 << 16
+_MAX_NUMPY_SIZE = 1 << 15
+_NUMPY_OPS = (Op.CAST, Op.RESHAPE, Op.BROADCAST, Op.SUM, Op.MEAN, Op.MAX)
+_NUMPY_DTYPES = ("bool", "int32", "int64", "float32", "float64")
 
 
 def _compute_sign(x: Node) -> Node:
@@ -110,8 +116,30 @@ def _rewrite_first_order_op(node: Node, target: Target) -> Node | None:
     return None
 
 
+class _NumpyOp:
+    """In eager mode, MindSpore's dispatch threads take far longer than the arithmetic on a small tensor."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self.name = node, f"NumPy {node.op.name.lower()}"
+
+    def __call__(self, *tensors: Tensor) -> Tensor:
+        arrays = [x.asnumpy() for x in tensors]
+        if self._node.op in (Op.SUM, Op.MEAN):
+            arrays[0] = arrays[0].astype(np.float64)
+        with np.errstate(all="ignore"):
+            return Tensor.from_numpy(np.array(evaluate_node(self._node, *arrays), self._node.dtype, order="C"))
+
+
+def _can_use_numpy(node: Node, target: Target) -> bool:
+    is_allowed = target.mode == "eager" and not target.needs_differentiable_ops and target.allowed_backends != ()
+    is_small = all(0 < x.size <= _MAX_NUMPY_SIZE and x.dtype in _NUMPY_DTYPES for x in (node, *node.inputs))
+    return is_allowed and is_small and (node.op in ELEMENTWISE_FUNCTIONS or node.op in _NUMPY_OPS)
+
+
 def rewrite_for_cpu(node: Node, target: Target) -> Node | None:
     """A faster form of the node, if it has one."""
+    if _can_use_numpy(node, target):
+        return call_like(node, _NumpyOp(node), *node.inputs)
     if node.dtype != "float32" or not is_static(node.shape) or node.size < _MIN_ELEMENT_COUNT:
         return None
     if node.op is Op.SIGN and kernels.AbsGrad:

@@ -26,7 +26,7 @@ COLUMN_EXTENT = ROW_EXTENT + EXTENT_FIELDS
 STEP_FIELDS = COLUMN_EXTENT + EXTENT_FIELDS
 BUFFER, OFFSET, OPERAND_FIELDS = range(3)
 
-# Other buffers than the inputs and outputs. Scratch memory is per thread, and an operand in no buffer is a counter.
+# Other buffers than the inputs and outputs. Scratch memory is per thread. A view with NO_BUFFER is the loop index.
 WORKSPACE_BUFFER, SCRATCH_BUFFER, NO_BUFFER = -1, -2, -3
 MAX_THREAD_COUNT = 64
 WORD_BYTES = 8

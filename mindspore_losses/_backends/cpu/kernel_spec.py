@@ -50,6 +50,6 @@ class TransposeSpec(NamedTuple):
 
     width: int
     item_size: int
-    # TRANSPOSE_BLOCK_SIZE, or the whole row count if that is smaller. Operand 0 must then be contiguous.
+    # TRANSPOSE_BLOCK_SIZE, or the whole row count if that is smaller. BufferView 0 must then be contiguous.
     block_size: int
     is_store: bool

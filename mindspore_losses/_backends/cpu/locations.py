@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..._compiler.dtypes import get_bit_width, get_item_size, get_storage_bytes
-from ..._compiler.loop_ir import Operand, Stage, Workspace
+from ..._compiler.loop_ir import BufferView, Stage, Workspace
 from . import abi
 from .scratch import ScratchLayout, ScratchView
 from .tiling import Tiling
@@ -31,7 +31,7 @@ def locate_scratch(view: ScratchView, dtype: str) -> Location:
 
 
 def locate_operands(stage: Stage, tiling: Tiling, scratch: ScratchLayout, workspace: Workspace) -> list[Location]:
-    def locate_operand(operand: Operand, is_reduction_result: bool) -> Location:
+    def locate_operand(operand: BufferView, is_reduction_result: bool) -> Location:
         buffer, strides = operand.buffer, operand.strides
         tile_strides = [stride * extent for stride, extent in zip(strides, tiling.extents, strict=True)]
         if buffer is None:

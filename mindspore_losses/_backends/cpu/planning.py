@@ -6,9 +6,9 @@ from math import isqrt, prod
 
 from ..._compiler.dtypes import get_item_size
 from ..._compiler.loop_ir import (
+    BufferView,
     Group,
     LoopOp,
-    Operand,
     Reduction,
     Schedule,
     Stage,
@@ -20,7 +20,7 @@ from .kernel_spec import TRANSPOSE_BLOCK_SIZE, Accumulator, KernelSpec, OperandS
 from .locations import Location, locate_operands, locate_scratch
 from .partials import encode_divisor, get_accumulator_dtype, split_reductions
 from .scratch import ScratchLayout, ScratchView
-from .streaming import Access, can_bypass_caches, find_row_prefetches, find_streams, find_tile_prefetches
+from .streaming import Stream, can_bypass_caches, find_row_prefetches, find_streams, find_tile_prefetches
 from .tiling import Tiling, can_tile, has_correlation
 
 
@@ -80,7 +80,7 @@ class _PassBuilder:
         thread_count = max(1, min(task_count, isqrt(sum(work) // tuning.THREAD_WAKE_COST)))
         return abi.Pass(tiling.tile_counts, tiles_per_task, thread_count, self._steps)
 
-    def _add_stage(self, stage: Stage, locations: list[Location], cost: int, prefetches: list[Access]) -> None:
+    def _add_stage(self, stage: Stage, locations: list[Location], cost: int, prefetches: list[Stream]) -> None:
         axes = row_axis, column_axis = self._tiling.get_stage_axes(stage)
         rows, columns = (self._tiling.get_extent(stage, axis) for axis in axes)
         locations, store_steps = list(locations), list[abi.Step]()
@@ -174,7 +174,7 @@ def _add_row_axis(group: Group) -> Group:
             stage,
             sizes=(1, *stage.sizes),
             reduced=(False, *stage.reduced),
-            operands=[Operand(x.buffer, (0, *x.strides), x.offset) for x in stage.operands],
+            operands=[BufferView(x.buffer, (0, *x.strides), x.offset) for x in stage.operands],
         )
         for stage in group.stages
     ]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..._compiler.dtypes import get_item_size
-from ..._compiler.loop_ir import Buffer, Group, LoopOp, Operand, Stage
+from ..._compiler.loop_ir import Buffer, BufferView, Group, LoopOp, Stage
 from .abi import CACHE_LINE_BYTES
 from .tiling import Tiling
 
@@ -80,7 +80,7 @@ class ScratchLayout:
             last_element = max(last_element, operand.offset + reach + span)
         return (last_element + 1) * get_item_size(buffer.dtype)
 
-    def find_view(self, operand: Operand) -> ScratchView | None:
+    def find_view(self, operand: BufferView) -> ScratchView | None:
         buffer = operand.buffer
         if buffer is None or buffer not in self._offsets:
             return None

@@ -10,7 +10,7 @@ from .locations import Location
 from .tiling import Tiling
 
 # A location, and whether it is written.
-Access = tuple[Location, bool]
+Stream = tuple[Location, bool]
 
 
 def can_bypass_caches(location: Location, tiling: Tiling) -> bool:
@@ -23,7 +23,7 @@ def can_bypass_caches(location: Location, tiling: Tiling) -> bool:
     return is_large_output and run_length >= tuning.MIN_NONTEMPORAL_RUN_LENGTH and item_size > 1
 
 
-def find_streams(stage: Stage, locations: list[Location]) -> list[Access]:
+def find_streams(stage: Stage, locations: list[Location]) -> list[Stream]:
     """The stage's accesses that run along the last axis of a large buffer."""
     accesses = [(locations[x.operand], False) for x in stage.instructions if x.op is LoopOp.LOAD]
     accesses += [(locations[store.operand], True) for store in stage.stores]
@@ -31,7 +31,7 @@ def find_streams(stage: Stage, locations: list[Location]) -> list[Access]:
     return [x for x in large_accesses if x[0].strides[-1] == 1 and x[0].dtype != PACKED_SIGN]
 
 
-def find_row_prefetches(streams: Iterable[Access], tiling: Tiling) -> list[Access]:
+def find_row_prefetches(streams: Iterable[Stream], tiling: Tiling) -> list[Stream]:
     """The inputs at a fixed distance ahead."""
     return [
         (location._replace(byte_offset=location.byte_offset + tuning.PREFETCH_DISTANCE_BYTES), False)
@@ -40,7 +40,7 @@ def find_row_prefetches(streams: Iterable[Access], tiling: Tiling) -> list[Acces
     ]
 
 
-def find_tile_prefetches(streams: Iterable[Access], tiling: Tiling) -> list[Access]:
+def find_tile_prefetches(streams: Iterable[Stream], tiling: Tiling) -> list[Stream]:
     """The inputs of the next tile, and the outputs of this one."""
     next_axis = max((axis for axis, count in enumerate(tiling.tile_counts) if count > 1), default=0)
     prefetches = []

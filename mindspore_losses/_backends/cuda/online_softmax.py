@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..._compiler.ir import Op
-from ..._compiler.loop_ir import Buffer, Instruction, LoopOp, Operand, Reduction, Stage, Store
+from ..._compiler.loop_ir import Buffer, BufferView, Instruction, LoopOp, Reduction, Stage, Store
 
 # As the op of a reduction: Σ exp(x - max x). It follows the MAX reduction of the same instruction.
 EXP_SUM = Op.EXP
@@ -56,7 +56,7 @@ def _fuse_stages(first: Stage, second: Stage) -> tuple[Stage, Stage] | None:
         return len(instructions) - 1
 
     sizes = tuple(1 if is_reduced else size for size, is_reduced in zip(second.sizes, second.reduced, strict=True))
-    total = Operand(Buffer(sizes, shifted.dtype, is_local=True), first.operands[maximum.operand].strides)
+    total = BufferView(Buffer(sizes, shifted.dtype, is_local=True), first.operands[maximum.operand].strides)
     # With m in place of x the exponential is a row value: 1, or NaN for an infinite m, or that of a masked row.
     instructions[value] = load
     factor = append_instruction(LoopOp.LOAD, operand=len(second.operands))

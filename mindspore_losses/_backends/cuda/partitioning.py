@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..._compiler.ir import Op
-from ..._compiler.loop_ir import Buffer, Group, LoopOp, Operand, Schedule, Stage, Store
+from ..._compiler.loop_ir import Buffer, BufferView, Group, LoopOp, Schedule, Stage, Store
 from ..._compiler.scheduling.partials import split_reductions
 from .online_softmax import fuse_softmax_loops
 from .tiling import MAX_UNSPLIT_ITERATIONS, Tiling, create_tiling, get_split_count
@@ -35,7 +35,7 @@ def get_written_operands(stage: Stage) -> list[int]:
 
 def _can_forward_results(stages: list[Stage], tiling: Tiling) -> bool:
     """Whether all that a stage needs of earlier stages is the one value that they computed for its row."""
-    written: dict[Buffer | None, Operand] = {}
+    written: dict[Buffer | None, BufferView] = {}
     for stage in stages:
         loaded = {item.operand for item in stage.instructions if item.op is LoopOp.LOAD}
         loaded -= {item.operand for item in stage.instructions if item.op is not LoopOp.LOAD}

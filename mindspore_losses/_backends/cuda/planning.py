@@ -4,7 +4,7 @@ import struct
 from math import prod
 
 from ..._compiler.dtypes import get_bit_width
-from ..._compiler.loop_ir import Buffer, Instruction, LoopOp, Operand, Stage, Workspace
+from ..._compiler.loop_ir import Buffer, BufferView, Instruction, LoopOp, Stage, Workspace
 from .kernel import MAX_PARAMETERS, UNIT_STRIDE, ZERO_STRIDE, Access, Kernel, KernelLaunch, Parameter, Phase
 from .partitioning import Nest, get_written_operands
 
@@ -69,7 +69,7 @@ class _LaunchPlanner:
             self._parameters += map(Parameter, words)
         return item._replace(constant=index)
 
-    def _create_access(self, operand: Operand, is_written: bool) -> Access:
+    def _create_access(self, operand: BufferView, is_written: bool) -> Access:
         row_strides = self._add_strides(operand, self._tiling.row_axes)
         column_strides = self._add_strides(operand, self._tiling.column_axes)
         buffer = operand.buffer
@@ -82,13 +82,13 @@ class _LaunchPlanner:
         base = self._add_address(buffer, operand) if is_in_memory else None
         return Access(buffer.dtype, base, row_strides, column_strides, self._registers.get(buffer))
 
-    def _add_address(self, buffer: Buffer, operand: Operand) -> int:
+    def _add_address(self, buffer: Buffer, operand: BufferView) -> int:
         byte_offset = operand.offset * get_bit_width(buffer.dtype) // 8
         if buffer.index is None:
             return self._add_parameter(self._workspace.get_offset(buffer) + byte_offset, self._workspace_index)
         return self._add_parameter(byte_offset, buffer.index)
 
-    def _add_strides(self, operand: Operand, axes: tuple[int, ...]) -> tuple[int, ...]:
+    def _add_strides(self, operand: BufferView, axes: tuple[int, ...]) -> tuple[int, ...]:
         # A scalar stage that joined this nest has axes of its own.
         strides = [operand.strides[axis] for axis in axes] if any(operand.strides) else [0] * len(axes)
         return tuple(

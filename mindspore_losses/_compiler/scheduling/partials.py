@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..ir import Op
-from ..loop_ir import Buffer, Instruction, LoopOp, Operand, Reduction, Stage
+from ..loop_ir import Buffer, BufferView, Instruction, LoopOp, Reduction, Stage
 from .expressions import compute_strides
 
 
@@ -28,10 +28,10 @@ def split_reductions(
             Buffer(sizes, get_partial_dtype(op, stage.instructions[instruction].dtype)),
             stage.operands[operand],
         )
-        first.operands[operand] = Operand(partials, stage_strides)
+        first.operands[operand] = BufferView(partials, stage_strides)
         first.reductions += (Reduction(Op.SUM if op is Op.MEAN else op, instruction, operand),)
         result_strides = tuple(0 if axis is None else result.strides[axis] for axis in axes)
-        final.operands += [Operand(partials, strides), result._replace(strides=result_strides)]
+        final.operands += [BufferView(partials, strides), result._replace(strides=result_strides)]
         final.instructions += (Instruction(LoopOp.LOAD, partials.dtype, operand=2 * index),)
         final.reductions += (Reduction(op, index, 2 * index + 1),)
     return first, final

@@ -9,10 +9,10 @@ from ..dtypes import FLOAT_DTYPES
 from ..loop_ir import (
     HIGH_COST,
     Buffer,
+    BufferView,
     Group,
     Instruction,
     LoopOp,
-    Operand,
     Reduction,
     Stage,
     Store,
@@ -40,7 +40,7 @@ class _StageBuilder:
     def __init__(self, tasks: list[Task], rank: int, computed_by: dict[Expression, "_StageBuilder"] | None) -> None:
         self._tasks, self._rank, self._computed_by = tasks, rank, computed_by
         self._shape = tasks[0].shape
-        self._operands: dict[Operand, int] = {}
+        self._operands: dict[BufferView, int] = {}
         self._instructions: list[Instruction] = []
         self._indices: dict[Expression, int] = {}
         self._constant_pool: list[int] = []
@@ -55,7 +55,7 @@ class _StageBuilder:
                 self._stores.append(Store(*result))
 
     def _add_operand(self, buffer: Buffer | None, strides: tuple[int, ...], offset: int = 0) -> int:
-        operand = Operand(buffer, (0,) * (self._rank - len(strides)) + strides, offset)
+        operand = BufferView(buffer, (0,) * (self._rank - len(strides)) + strides, offset)
         return self._operands.setdefault(operand, len(self._operands))
 
     def _add_view(self, view: View) -> int:
@@ -142,7 +142,7 @@ def _merge_axes(group: Group) -> None:
         stage.sizes = tuple(prod(stage.sizes[axis] for axis in run) for run in runs)
         stage.reduced = tuple(stage.reduced[axis] for axis in kept)
         stage.operands = [
-            Operand(x.buffer, tuple([x.strides[axis] for axis in kept]), x.offset) for x in stage.operands
+            BufferView(x.buffer, tuple([x.strides[axis] for axis in kept]), x.offset) for x in stage.operands
         ]
 
 
