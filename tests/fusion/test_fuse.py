@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+from contextlib import suppress
 
 import mindspore as ms
 import numpy as np
@@ -175,7 +176,8 @@ def test_decorator_takes_a_method_and_a_class(mode):
 
 class AccumulatingNetwork(FunctionCell):
     def construct(self, x, y):
-        features = x.T.T * 2
+        # Above about 4, the CPU's Tanh loses the digits that its gradient needs.
+        features = x.T.T * 0.5
         features += y
         total = self.function(features, y)
         total += features.mean()
@@ -265,15 +267,22 @@ def test_side_effects_and_random_ops_happen_once_for_each_call():
     assert (noisy(x) != noisy(x)).all()
 
 
+def describe_error(function, *inputs):
+    with pytest.raises((ValueError, RuntimeError)) as caught:
+        run_in_mode(function, *inputs).asnumpy()
+    # MindSpore's dispatch thread may report an eager op's error a second time, in a later op.
+    for _ in range(2):
+        with suppress(ValueError, RuntimeError):
+            ms.runtime.synchronize()
+            (inputs[0] + 1).asnumpy()
+    return caught.type, str(caught.value).splitlines()[0]
+
+
 def test_errors_are_those_of_the_code_as_written(mode):
     x, y = create_pair()
     for statement in ("return x + y[:2]", "return x.reshape(5, -1)", "raise ValueError('the message')"):
         function = define_source("x, y", statement)
-        with pytest.raises((ValueError, RuntimeError)) as expected:
-            run_in_mode(function, x, y).asnumpy()
-        with pytest.raises(expected.type) as actual:
-            run_in_mode(fuse(function), x, y).asnumpy()
-        assert str(actual.value).splitlines()[0] == str(expected.value).splitlines()[0]
+        assert describe_error(fuse(function), x, y) == describe_error(function, x, y)
 
 
 def test_label_out_of_range_raises_in_a_later_call(mode):

@@ -129,7 +129,32 @@ def generate_kl_call(generator, name):
     return Call(inputs, {"reduction": generator.choose(*REDUCTIONS, "batchmean")})
 
 
+def generate_multi_label_call(generator, name):
+    shape = generator.create_shape(2, 2)
+    options = {"reduction": generator.choose(*REDUCTIONS), "weight": generator.create_optional_weight(shape[-1:])}
+    return Call((generator.create_tensor(shape), generator.create_tensor(shape, 0.0, 1.0).round()), options)
+
+
+def generate_cosine_call(generator, name):
+    shape = (generator.choose(1, 3), generator.choose(2, 5))
+    labels = Tensor(generator.random.choice([-1, 1], shape[0]).astype(generator.choose("int32", generator.dtype)))
+    options = {"reduction": generator.choose(*REDUCTIONS), "margin": generator.choose(0.0, 0.3)}
+    return Call((generator.create_tensor(shape), generator.create_tensor(shape), labels), options)
+
+
+def generate_ctc_call(generator, name):
+    log_probs = ops.log_softmax(generator.create_tensor((6, 2, 4), dtype="float32"))
+    integers = generator.random.integers(1, 4, (2, 2)), [6, 5], [2, generator.choose(1, 2)]
+    inputs = (log_probs, *(Tensor(np.asarray(x, np.int32)) for x in integers))
+    return Call(inputs, {"reduction": generator.choose(*REDUCTIONS)})
+
+
+# Their built-ins cannot run on a CPU.
+UNAVAILABLE = {"SoftMarginLoss", "soft_margin_loss", "TripletMarginLoss", "triplet_margin_loss"}
 GENERATORS = {
+    **dict.fromkeys(["MultiLabelSoftMarginLoss", "multilabel_soft_margin_loss"], generate_multi_label_call),
+    **dict.fromkeys(["CosineEmbeddingLoss", "cosine_embedding_loss"], generate_cosine_call),
+    **dict.fromkeys(["CTCLoss", "ctc_loss"], generate_ctc_call),
     **dict.fromkeys(
         ["L1Loss", "MAELoss", "MSELoss", "RMSELoss", "SmoothL1Loss", "HuberLoss"], generate_regression_call
     ),
@@ -146,7 +171,8 @@ def compute_value_and_gradient(loss, call):
     """The gradient is that of the first input, or None if it is not compared."""
 
     def compute_value(*inputs):
-        return loss(**call.options)(*inputs) if isinstance(loss, type) else loss(*inputs, **call.options)
+        result = loss(**call.options)(*inputs) if isinstance(loss, type) else loss(*inputs, **call.options)
+        return result[0] if isinstance(result, tuple) else result
 
     # Errors must surface before `grad` starts recording, since it does not recover from them.
     value = compute_value(*call.inputs)
@@ -183,7 +209,7 @@ def find_differences(name, seeds):
 
 def test_every_replacement_has_a_generator():
     classes = {name for name in losses.__all__ if isinstance(getattr(nn, name, None), type)}
-    assert set(GENERATORS) == classes | {name for name in functional.__all__ if hasattr(ops, name)}
+    assert set(GENERATORS) | UNAVAILABLE == classes | {name for name in functional.__all__ if hasattr(ops, name)}
 
 
 @pytest.mark.cpu_only

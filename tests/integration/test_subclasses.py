@@ -14,11 +14,22 @@ MODULES = {"nn": losses, "mint": losses.mint}
 BUILTIN_MODULES = {"nn": nn, "mint": ms.mint}
 SOFTMAX = "nn.SoftmaxCrossEntropyWithLogits"
 MINT_CLASSES_WITH_CPU_KERNELS = ["mint.nn.SmoothL1Loss", "mint.nn.BCELoss", "mint.nn.BCEWithLogitsLoss"]
-CLASSES = [f"nn.{name}" for name in losses.__all__ if isinstance(getattr(nn, name, None), type)]
+# These built-ins cannot run on a CPU.
+UNAVAILABLE_CLASSES = ("SoftMarginLoss", "TripletMarginLoss")
+CLASSES = [
+    f"nn.{name}"
+    for name in losses.__all__
+    if isinstance(getattr(nn, name, None), type) and name not in UNAVAILABLE_CLASSES
+]
 
 
 def create_inputs(name, options):
     logits = make_tensor([[0.5, 0.25, 0.75], [0.9, 0.1, 0.3]])
+    if name == "nn.CosineEmbeddingLoss":
+        return logits, 1 - logits, make_tensor([1, -1], "int32")
+    if name == "nn.CTCLoss":
+        lengths = make_tensor([2], "int32"), make_tensor([1], "int32")
+        return ops.log_softmax(logits).reshape(2, 1, 3), make_tensor([[1]], "int32"), *lengths
     if name in ("nn.CrossEntropyLoss", "nn.NLLLoss") or options.get("sparse"):
         return logits, make_tensor([2, 1], "int32")
     return logits, make_tensor([[0.1, 0.2, 0.7], [0.0, 1.0, 0.0]])
@@ -98,7 +109,7 @@ def define_with_get_axis(base):
 
 def define_calling_get_loss(base):
     class Subclass(base):
-        def construct(self, logits, labels):
+        def construct(self, logits, *others):
             return self.get_loss(logits)
 
     return Subclass

@@ -30,6 +30,8 @@ def draw_case(draw, device):
     # A softmax over one class is constant, which a loss may reject.
     assume(info.class_axis is None or shape[info.class_axis % rank] > 1)
     options = info.options if info.fit_shape else draw(st.sampled_from([info.options, {}]))
+    # An isotropic variation needs differences along both axes.
+    assume(not options.get("isotropic") or min(shape[-2:]) > 1)
     fields = {"reduction": draw(st.sampled_from(info.reductions or ["mean"])), "options": options}
     label_dtypes = [None, *[dtype] * info.supports_float_labels]
     if info.supports_integer_labels:

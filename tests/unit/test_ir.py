@@ -26,7 +26,8 @@ def test_every_op_has_a_complete_record():
     for op, info in OP_INFOS.items():
         assert info.vjps is not None or info.category is Category.EXTERNAL, op
         assert info.vjps is None or info.input_count is None or len(info.vjps) == info.input_count, op
-        assert (op in ELEMENTWISE_FUNCTIONS) == (info.category is Category.ELEMENTWISE and op is not Op.CAST), op
+        has_attributes = op in (Op.CAST, Op.CHECK_RANGE)
+        assert (op in ELEMENTWISE_FUNCTIONS) == (info.category is Category.ELEMENTWISE and not has_attributes), op
 
 
 def test_equal_expressions_are_one_node():

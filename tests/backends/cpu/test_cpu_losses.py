@@ -53,7 +53,8 @@ def test_switch_disables_generated_kernels(mode, compiled_programs, monkeypatch)
 
 @pytest.mark.parametrize("name", ["l1", "mse", "huber", "bce", "cross_entropy", "relative_l2", "total_variation"])
 def test_each_program_of_a_training_step_makes_one_pass(name, mode, compiled_programs):
-    sample = SampleInput(create_default_case(name))
+    # A short strided axis would be unrolled, and then not count in the size of a pass.
+    sample = SampleInput(create_default_case(name, **{"shape": (3, 2, 19, 19)} if name == "total_variation" else {}))
     inputs = sample.create_tensors()
     FunctionCell(ms.value_and_grad(sample.create_loss(), 0))(*inputs)
     pass_counts = [
