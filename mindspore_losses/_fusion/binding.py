@@ -16,6 +16,7 @@ from mindspore import Tensor, nn
 from .._compat import amp
 from .._compat.graph import PlannerPrimitive
 from .._compat.operators import is_plain_tensor
+from .._compat.tensors import synchronize_tensor
 from .._integration.environment import create_target
 from .._integration.explain import CallExplained, is_explaining
 from .._integration.explanation import Explanation, explain_call
@@ -116,6 +117,9 @@ class _FusionPrimitive(PlannerPrimitive):
         run = program.run
         if not program.is_verified:
             results = self._call_as_written(*arguments)
+            # A missing kernel is reported only when its result is read.
+            for result in get_leaves(results, Tensor):
+                synchronize_tensor(result)
             if map_leaves(_describe_result, results) != program.result_types:
                 program.reject(_TYPE_MISMATCH)
                 return results

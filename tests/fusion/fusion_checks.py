@@ -1,6 +1,7 @@
 """Compares a fused function with the code as written, in the current mode."""
 
 import math
+from contextlib import suppress
 
 import mindspore as ms
 import numpy as np
@@ -28,6 +29,19 @@ def flatten_arrays(results):
         items = results.values() if isinstance(results, dict) else results
         return [array for item in items for array in flatten_arrays(item)]
     return [results.asnumpy() if isinstance(results, Tensor) else np.asarray(results)]
+
+
+def describe_error(function, *inputs):
+    """The type and the first line of the call's error, or None."""
+    try:
+        flatten_arrays(run_in_mode(function, *inputs))
+    except (TypeError, ValueError, RuntimeError) as error:
+        # MindSpore's dispatch threads may report an eager op's error a second time, in a later op.
+        for _ in range(2):
+            with suppress(TypeError, ValueError, RuntimeError):
+                (ops.ones(1) + 1).asnumpy()
+        return type(error), str(error).splitlines()[0]
+    return None
 
 
 def assert_same_results(actual, expected, tolerance=None):

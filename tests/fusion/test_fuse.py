@@ -3,7 +3,6 @@
 import copy
 import inspect
 import pickle
-from contextlib import suppress
 
 import mindspore as ms
 import numpy as np
@@ -13,6 +12,7 @@ from fusion_checks import (
     assert_same_results,
     compute_value_and_gradients,
     define_source,
+    describe_error,
     run_in_mode,
 )
 from helpers import FunctionCell, HessianVectorProduct, VmapSum, assert_close, make_normal, make_tensor
@@ -267,22 +267,11 @@ def test_side_effects_and_random_ops_happen_once_for_each_call():
     assert (noisy(x) != noisy(x)).all()
 
 
-def describe_error(function, *inputs):
-    with pytest.raises((ValueError, RuntimeError)) as caught:
-        run_in_mode(function, *inputs).asnumpy()
-    # MindSpore's dispatch thread may report an eager op's error a second time, in a later op.
-    for _ in range(2):
-        with suppress(ValueError, RuntimeError):
-            ms.runtime.synchronize()
-            (inputs[0] + 1).asnumpy()
-    return caught.type, str(caught.value).splitlines()[0]
-
-
 def test_errors_are_those_of_the_code_as_written(mode):
     x, y = create_pair()
     for statement in ("return x + y[:2]", "return x.reshape(5, -1)", "raise ValueError('the message')"):
         function = define_source("x, y", statement)
-        assert describe_error(fuse(function), x, y) == describe_error(function, x, y)
+        assert describe_error(fuse(function), x, y) == describe_error(function, x, y) is not None
 
 
 def test_label_out_of_range_raises_in_a_later_call(mode):

@@ -10,6 +10,7 @@ from fusion_checks import (
     assert_same_results,
     compute_value_and_gradients,
     define_source,
+    describe_error,
     flatten_arrays,
 )
 from helpers import INF, NAN
@@ -126,12 +127,10 @@ def test_dtypes_are_promoted_as_by_the_op(expression):
     is_binary = op_expressions.PROMOTIONS.index(expression) < 8
     for dtypes in itertools.product(DTYPES, DTYPES if is_binary else ("float16", "int32")):
         inputs = [Tensor(random.integers(0, 4, 12).astype(dtype)) for dtype in dtypes]
-        try:
-            expected = flatten_arrays(function(*inputs))
-        except (TypeError, RuntimeError) as error:
-            with pytest.raises(type(error)):
-                flatten_arrays(fuse(function)(*inputs))
+        if error := describe_error(function, *inputs):
+            assert describe_error(fuse(function), *inputs) == error
             continue
+        expected = flatten_arrays(function(*inputs))
         assert_same_results(fuse(function)(*inputs), expected, 4e-3 if "float16" in dtypes else None)
         fused_count += not explain(fuse(function), *inputs).unfused
     assert fused_count >= 6

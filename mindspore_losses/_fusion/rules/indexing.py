@@ -120,7 +120,9 @@ def _apply_tensor_subscript(x: Node, items: tuple[Any, ...]) -> Node | Selected:
     if any(isinstance(item, Node) and item.dtype == "bool" for item in items):
         return select_masked(x, first if len(items) == 1 else None)
     if len(items) == 1:
-        return gather(x, first, 0)
+        # A graph wraps negative indices before it gathers, so there they get a gradient.
+        wraps_first = rule_context.get().mode == "graph" and len(x.shape) == 1 and first.dtype in ("int32", "int64")
+        return gather(x, _wrap_labels(first, x.size) if wraps_first else first, 0)
     is_by_label = len(items) == len(x.shape) == 2 and isinstance(last, Node) and last.shape == x.shape[:1]
     require(is_by_label and _is_row_range(first, x.shape[0]), "with tensors other than a row range and labels")
     return squeeze(gather_elements(x, 1, insert_axis(last, 1)), 1)
