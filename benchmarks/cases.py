@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from mindspore import nn
+
 from mindspore_losses._testing import LOSSES, Case
 
 
@@ -14,7 +16,7 @@ class Benchmark:
     gradients: str = "logits"
     interface: str = "class"
     modes: tuple[str, ...] = ("graph", "eager")
-    # The key of the same loss in `torch_implementations.LOSSES` and `jax_implementations.LOSSES`.
+    # The name of the same loss in `peer_losses.py`.
     framework_loss: str | None = None
     # Also time a dynamic batch size, and the package without generated kernels.
     includes_fallbacks: bool = False
@@ -63,13 +65,35 @@ FRAMEWORK_ROWS = [
     _create_framework_row("l1", LARGE, gradients="none"),
 ]
 
-_MEASURED_LOSSES = {row.case.loss for row in FRAMEWORK_ROWS}
+# No kernel was tuned to these shapes, which replace the catalog's round ones at about the same size.
+_UNTUNED_SHAPES = {
+    (1024, 3072): (1109, 2803),
+    (3072, 1000): (3203, 971),
+    ORDINARY: (13, 3, 283, 277),
+    (6, 8, 256, 256): (5, 7, 301, 293),
+    (786432, 4): (779003, 4),
+    (96, 32, 1024): (113, 29, 947),
+    (640, 128): (701, 136),
+}
+# The losses that replace a built-in, and whose fallbacks no framework row times.
+_FALLBACK_LOSSES = {name for name, info in LOSSES.items() if hasattr(nn, info.loss_class.__name__)} - {
+    row.case.loss for row in FRAMEWORK_ROWS
+}
 LOSS_ROWS = [
-    Benchmark(Case(name, info.benchmark_shape), includes_fallbacks=True, includes_floor=True)
+    Benchmark(
+        Case(name, _UNTUNED_SHAPES[info.benchmark_shape]),
+        framework_loss=name,
+        includes_fallbacks=name in _FALLBACK_LOSSES,
+        includes_floor=not info.is_kernel_wrapper and not info.has_half_precision_matmul,
+    )
     for name, info in LOSSES.items()
-    if name not in _MEASURED_LOSSES
 ] + [
-    Benchmark(Case("softmax_cross_entropy", ORDINARY_LOGITS, label_dtype="float32"), includes_fallbacks=True),
+    Benchmark(
+        Case("softmax_cross_entropy", _UNTUNED_SHAPES[ORDINARY_LOGITS], label_dtype="float32"),
+        framework_loss="dense_cross_entropy",
+        includes_fallbacks=True,
+        includes_floor=True,
+    ),
 ]
 
 OPTION_ROWS = [

@@ -23,7 +23,7 @@ from mindspore_losses._benchmarking.timing import time_interleaved
 from mindspore_losses._compat.tensors import synchronize_tensor
 
 _LARGE_SIZE, _SMALL_SIZE = 3_000_000, 320
-_PEERS = ("jax", "torch.compile")
+_PEERS = ("JAX", "torch.compile")
 
 
 def _create_step(loss: Any, case: Case, inputs: list[Tensor], mode: str) -> Callable[[], Tensor]:
@@ -65,7 +65,7 @@ def measure_case(name: str, size: int, frameworks: list[Framework], seconds: flo
     weights = [x.asnumpy() for x in loss.trainable_params()] if isinstance(loss, nn.Cell) else []
     for framework in frameworks:
         option = len(weights) + case.gradient_count
-        timers |= create_framework_timers(framework, "create_fuse_step", name, weights + arrays, option, values[-1])
+        timers |= create_framework_timers(framework, "create_fuse_calls", name, weights + arrays, option, values[-1])
     timings = time_interleaved(timers, seconds, min_rounds=5 if seconds else 1)
     return {"loss": name, "size": size, "seconds": {label: timing.median for label, timing in timings.items()}}
 

@@ -1,8 +1,6 @@
-"""The losses of `fuse_losses.py` for JAX and PyTorch. `xp` has what the two spell differently."""
+"""The losses of `fuse_losses.py` for JAX and PyTorch. `xp` is that of `peer_losses.py`."""
 
 import math
-from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 
@@ -77,47 +75,3 @@ def vae(xp: Any, logits: Any, mean: Any, log_variance: Any, images: Any) -> Any:
 def learned_weights(xp: Any, log_variances: Any, prediction: Any, target: Any) -> Any:
     weights, error = xp.exp(-log_variances), prediction - target
     return weights[0] * abs(error).mean() + weights[1] * (error**2).mean() + log_variances.sum()
-
-
-def _create_namespace(module: Any, **functions: Any) -> Any:
-    names = ("minimum", "maximum", "arctan", "where", "log", "exp", "sqrt", "clip", "arange")
-    return SimpleNamespace(**{name: getattr(module, name) for name in names}, **functions)
-
-
-def create_jax_step(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Any]]:
-    import jax
-    import jax.numpy as jnp
-
-    xp = _create_namespace(
-        jnp,
-        **{key: getattr(jax.nn, key) for key in ("relu", "sigmoid", "log_softmax", "logsumexp")},
-        stop_gradient=jax.lax.stop_gradient,
-        bce_with_logits=lambda x, y: jax.nn.softplus(x) - x * y,
-        to_indices=lambda x: x.astype("int32"),
-        gather=lambda x, labels: jnp.take_along_axis(x, labels[:, None], 1)[:, 0],
-    )
-    loss, inputs = globals()[name], list(map(jnp.asarray, arrays))
-    step = jax.jit(jax.value_and_grad(lambda *values: loss(xp, *values), tuple(range(gradient_count))))
-    return {"jax": lambda: jax.block_until_ready(step(*inputs))[0]}
-
-
-def create_torch_step(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Any]]:
-    import torch
-
-    xp = _create_namespace(
-        torch,
-        **{key: getattr(torch, key) for key in ("relu", "sigmoid", "log_softmax", "logsumexp")},
-        stop_gradient=lambda x: x.detach(),
-        bce_with_logits=lambda x, y: torch.nn.functional.binary_cross_entropy_with_logits(x, y, reduction="none"),
-        to_indices=lambda x: x.long(),
-        gather=lambda x, labels: x.gather(1, labels[:, None])[:, 0],
-    )
-    inputs = [torch.from_numpy(x).requires_grad_(index < gradient_count) for index, x in enumerate(arrays)]
-    loss = torch.compile(globals()[name], dynamic=False, fullgraph=True)
-
-    def run_step() -> Any:
-        value = loss(xp, *inputs)
-        torch.autograd.grad(value, inputs[:gradient_count])
-        return value.detach()
-
-    return {"torch.compile": run_step}

@@ -5,19 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import fuse_peer_losses
 import jax
-from fuse_peer_losses import create_jax_step as create_fuse_step  # noqa: F401
+import peer_losses
 from jax import Array
 from jax import numpy as jnp
-from ssim_formula import GAUSSIAN_TAPS, compute_ssim_loss
+from peer_losses import GAUSSIAN_TAPS
 
 VERSION = jax.__version__
 jax.config.update("jax_default_device", jax.devices(os.environ["BENCHMARK_DEVICE"].lower())[0])
-
-
-def _compute_huber(x: Array, y: Array) -> Array:
-    distance = jnp.abs(x - y)
-    return jnp.where(distance < 1, 0.5 * distance**2, distance - 0.5).mean()
 
 
 def _filter_windows(images: Array) -> Array:
@@ -27,20 +23,33 @@ def _filter_windows(images: Array) -> Array:
     return sum(tap * rows[..., offset : offset + height, :] for offset, tap in enumerate(GAUSSIAN_TAPS))
 
 
-LOSSES = {
-    "ssim": partial(compute_ssim_loss, _filter_windows),
-    "l1": lambda x, y: jnp.abs(x - y).mean(),
-    "mse": lambda x, y: jnp.square(x - y).mean(),
-    "huber": _compute_huber,
-    "masked_l1": lambda x, y, mask: (jnp.abs(x - y) * mask).sum() / (mask.sum() * (x.size // mask.size)),
-    "cross_entropy": lambda x, y: (jax.nn.logsumexp(x, 1) - jnp.take_along_axis(x, y[:, None], 1)[:, 0]).mean(),
-}
+_NAMESPACE = peer_losses.create_namespace(
+    jnp,
+    jax.nn,
+    softplus=jax.nn.softplus,
+    stop_gradient=jax.lax.stop_gradient,
+    bce_with_logits=lambda x, y: jax.nn.softplus(x) - x * y,
+    to_indices=lambda x: x.astype("int32"),
+    gather=lambda x, labels: jnp.take_along_axis(x, labels[:, None], 1)[:, 0],
+    filter_windows=_filter_windows,
+)
 
 
-def create_loss_calls(name: str, arrays: list[Any], with_gradient: bool) -> dict[str, Callable[[], Array]]:
-    inputs = [jnp.array(array) for array in arrays]
-    step = jax.jit(jax.value_and_grad(LOSSES[name]) if with_gradient else lambda *inputs: (LOSSES[name](*inputs),))
+def _create_calls(
+    formula: Callable[..., Array], arrays: list[Any], gradient_count: int
+) -> dict[str, Callable[[], Array]]:
+    inputs, loss = [jnp.array(array) for array in arrays], partial(formula, _NAMESPACE)
+    step = jax.jit(jax.value_and_grad(loss, range(gradient_count)) if gradient_count else lambda *x: (loss(*x),))
     return {"JAX": lambda: jax.block_until_ready(step(*inputs))[0]}
+
+
+def create_loss_calls(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Array]]:
+    # JAX has no CTC loss.
+    return {} if name == "ctc" else _create_calls(getattr(peer_losses, name), arrays, gradient_count)
+
+
+def create_fuse_calls(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Array]]:
+    return _create_calls(getattr(fuse_peer_losses, name), arrays, gradient_count)
 
 
 def create_training_calls(loss: str, arrays: list[Any], learning_rate: float) -> dict[str, Callable[[], Array]]:
@@ -50,7 +59,8 @@ def create_training_calls(loss: str, arrays: list[Any], learning_rate: float) ->
         return x @ weight.T if x.ndim == 2 else jax.lax.conv(x, weight, (1, 1), "SAME")
 
     def compute_loss(weights: list[Array], x: Array, y: Array) -> Array:
-        return LOSSES[loss](apply_layer(jax.nn.relu(apply_layer(x, weights[0])), weights[1]), y)
+        outputs = apply_layer(jax.nn.relu(apply_layer(x, weights[0])), weights[1])
+        return getattr(peer_losses, loss)(_NAMESPACE, outputs, y)
 
     @jax.jit(donate_argnums=0)
     def update_weights(weights: list[Array], x: Array, y: Array) -> tuple[Array, list[Array]]:

@@ -30,6 +30,7 @@ _MAX_REFERENCE_ELEMENTS = 6_000_000
 _BASELINE_TOLERANCE = 2e-2
 _CHECKED_ELEMENT_COUNT = 20_000
 _SCALING_WARM_UP_COUNT = 5
+_GRADIENT_COUNTS = {"none": 0, "logits": 1, "both": 2}
 
 
 class Implementation(NamedTuple):
@@ -100,7 +101,7 @@ def _create_loss_timers(
 ) -> Iterator[tuple[Framework, str, BatchTimer]]:
     arrays = [array for array in sample.get_arrays() if array is not None]
     for framework in frameworks if benchmark.framework_loss else ():
-        arguments = (benchmark.framework_loss, arrays, benchmark.gradients != "none", value)
+        arguments = (benchmark.framework_loss, arrays, _GRADIENT_COUNTS[benchmark.gradients], value)
         for name, timer in create_framework_timers(framework, "create_loss_calls", *arguments).items():
             yield framework, name, timer
 

@@ -74,7 +74,7 @@ def _format_backends(source: str) -> Column:
 
 
 def _format_compiled_framework_ratio(row: Row) -> str:
-    fastest = min(get_milliseconds(row, name) for name in ("torch.compile", "JAX"))
+    fastest = min(filter(None, (get_milliseconds(row, name) for name in ("torch.compile", "JAX"))))
     return format_ratio(fastest, get_milliseconds(row, "package, graph"))
 
 
@@ -159,7 +159,7 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
         return [row for row in timed if name in row["times"]]
 
     yield "Against the built-in", "Without a built-in, the baseline is the plain ops.", _BASELINE_COLUMNS, timed
-    yield "Against PyTorch and JAX", "Timed in the same rounds as above.", _FRAMEWORK_COLUMNS, select_rows("JAX")
+    yield "Against PyTorch and JAX", "Timed in the same rounds as above.", _FRAMEWORK_COLUMNS, select_rows("PyTorch")
     yield "Dynamic batch size", "Graph mode, with `set_inputs`.", _DYNAMIC_COLUMNS, select_rows("package, dynamic")
     note = "What runs where the `cpu` back end declines, such as in a graph after an install without a C compiler."
     yield "Without generated kernels", note, _NO_KERNEL_COLUMNS, select_rows("no kernel, graph")

@@ -30,7 +30,7 @@ from mindspore_losses._testing.machine import describe_machine
 
 PARTS = ("frameworks", "losses", "options", "first-call", "memory", "training", "sweep")
 GPU_PARTS = ("kernels", "frameworks", "memory")
-_PARTS_WITH_FRAMEWORKS = ("frameworks", "memory", "training")
+_PARTS_WITH_FRAMEWORKS = ("frameworks", "losses", "memory", "training")
 
 
 def install_frameworks() -> Path:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import fuse_peer_losses
+import peer_losses
 import torch
-from fuse_peer_losses import create_torch_step as create_fuse_step  # noqa: F401
-from ssim_formula import GAUSSIAN_TAPS, compute_ssim_loss
+from peer_losses import GAUSSIAN_TAPS
 from torch import Tensor
 from torch.nn import functional
 
@@ -24,14 +25,30 @@ def _filter_windows(images: Tensor) -> Tensor:
     return functional.conv2d(rows, _WINDOW[:, None].expand(channel_count, 1, -1, 1), groups=channel_count)
 
 
-LOSSES = {
-    "ssim": partial(compute_ssim_loss, _filter_windows),
-    "l1": functional.l1_loss,
-    "mse": functional.mse_loss,
-    "huber": functional.huber_loss,
-    "masked_l1": lambda x, y, mask: ((x - y).abs() * mask).sum() / (mask.sum() * (x.numel() // mask.numel())),
-    "cross_entropy": functional.cross_entropy,
+_NAMESPACE = peer_losses.create_namespace(
+    torch,
+    torch,
+    softplus=functional.softplus,
+    stop_gradient=lambda x: x.detach(),
+    bce_with_logits=partial(functional.binary_cross_entropy_with_logits, reduction="none"),
+    to_indices=lambda x: x.long(),
+    gather=lambda x, labels: x.gather(1, labels[:, None])[:, 0],
+    filter_windows=_filter_windows,
+)
+_OWN_LOSSES = {
+    **dict.fromkeys(("l1", "mae"), functional.l1_loss),
+    **dict.fromkeys(("cross_entropy", "softmax_cross_entropy", "dense_cross_entropy"), functional.cross_entropy),
+    **{name: getattr(functional, f"{name}_loss") for name in ("mse", "huber", "smooth_l1", "nll", "ctc")},
+    **{name: getattr(functional, f"{name}_loss") for name in ("soft_margin", "triplet_margin", "cosine_embedding")},
+    "multi_label_soft_margin": functional.multilabel_soft_margin_loss,
+    "bce": functional.binary_cross_entropy_with_logits,
+    "binary_cross_entropy": functional.binary_cross_entropy,
+    "kl_div": functional.kl_div,
 }
+
+
+def _get_loss(name: str) -> Callable[..., Tensor]:
+    return _OWN_LOSSES.get(name) or partial(getattr(peer_losses, name), _NAMESPACE)
 
 
 def _convert_arrays(arrays: list[Any]) -> list[Tensor]:
@@ -47,19 +64,28 @@ def _create_calls(run_step: Callable[..., Tensor], function: Callable[..., Tenso
     }
 
 
-def create_loss_calls(name: str, arrays: list[Any], with_gradient: bool) -> dict[str, Callable[[], Tensor]]:
-    x, *others = _convert_arrays(arrays)
-    x.requires_grad_(with_gradient)
+def _create_gradient_calls(
+    function: Callable[..., Tensor], arrays: list[Any], gradient_count: int
+) -> dict[str, Callable[[], Tensor]]:
+    inputs = [x.requires_grad_(index < gradient_count) for index, x in enumerate(_convert_arrays(arrays))]
 
     def run_step(loss: Callable[..., Tensor]) -> Tensor:
-        value = loss(x, *others)
-        if with_gradient:
-            torch.autograd.grad(value, x)
+        value = loss(*inputs)
+        if gradient_count:
+            torch.autograd.grad(value, inputs[:gradient_count])
         if _DEVICE == "cuda":
             torch.cuda.synchronize()
         return value.detach()
 
-    return _create_calls(run_step, LOSSES[name])
+    return _create_calls(run_step, function)
+
+
+def create_loss_calls(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Tensor]]:
+    return _create_gradient_calls(_get_loss(name), arrays, gradient_count)
+
+
+def create_fuse_calls(name: str, arrays: list[Any], gradient_count: int) -> dict[str, Callable[[], Tensor]]:
+    return _create_gradient_calls(partial(getattr(fuse_peer_losses, name), _NAMESPACE), arrays, gradient_count)
 
 
 def create_training_calls(loss: str, arrays: list[Any], learning_rate: float) -> dict[str, Callable[[], Tensor]]:
@@ -74,4 +100,5 @@ def create_training_calls(loss: str, arrays: list[Any], learning_rate: float) ->
         optimizer.step()
         return value.detach()
 
-    return _create_calls(run_step, lambda: LOSSES[loss](layer(layer(x, weights[0]).relu(), weights[1]), y))
+    compute_loss = _get_loss(loss)
+    return _create_calls(run_step, lambda: compute_loss(layer(layer(x, weights[0]).relu(), weights[1]), y))
