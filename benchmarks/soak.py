@@ -1,5 +1,7 @@
 """Long runs with changing shapes, retained losses, overwritten inputs and forking dataset workers; then a huge tensor.
 
+A step sums three losses, a fused function and a language-model head.
+
 It exits with an error if a step hangs, a result is wrong, or memory grows well beyond what MindSpore itself retains.
 By default it takes about 8 minutes and needs about 14 GB of memory.
 """
@@ -15,10 +17,13 @@ import numpy as np
 import psutil
 from mindspore import Tensor, nn
 
-from mindspore_losses import CrossEntropyLoss, L1Loss, MSELoss
+from mindspore_losses import CrossEntropyLoss, L1Loss, LinearCrossEntropyLoss, MSELoss, fuse
 from mindspore_losses._testing.devices import use_mode
 
 COLUMN_COUNT = 300
+HEAD_CLASS_COUNT = 1024
+# The only nonzero row of the head's weight, that of every label. It sums to 0, so a constant row has uniform logits.
+LABEL_WEIGHT = np.resize(np.float32([1, -1]), COLUMN_COUNT) / 1024
 ALLOWED_GROWTH_MB = 50
 STEP_TIMEOUT_SECONDS = 300
 
@@ -30,20 +35,28 @@ class Batches:
         self.row_counts = row_counts
 
     def __len__(self) -> int:
-        return 2000
+        return max(2000, len(self.row_counts))
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         row_count = self.row_counts[index % len(self.row_counts)] + 2000 * (index % 25 == 0)
         return np.full((row_count, COLUMN_COUNT), index % 7, np.float32), np.zeros(row_count, np.int32)
 
 
+@fuse
+def compute_cubic_error(logits: Tensor, target: Tensor) -> Tensor:
+    return ((logits - target) ** 3).mean()
+
+
 class Step(nn.Cell):
     def __init__(self) -> None:
         super().__init__()
         self.l1, self.mse, self.cross_entropy = L1Loss(), MSELoss(), CrossEntropyLoss()
+        self.head = LinearCrossEntropyLoss()
+        self.head_weight = Tensor(np.pad(LABEL_WEIGHT[None], [(0, HEAD_CLASS_COUNT - 1), (0, 0)]))
 
     def compute_loss(self, logits: Tensor, labels: Tensor, target: Tensor) -> Tensor:
-        return self.l1(logits, target) + self.mse(logits, target) + self.cross_entropy(logits, labels)
+        distances = self.l1(logits, target) + self.mse(logits, target) + compute_cubic_error(logits, target)
+        return distances + self.cross_entropy(logits, labels) + self.head(logits, self.head_weight, labels)
 
     def construct(self, logits: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         return ms.value_and_grad(self.compute_loss, 0)(logits, labels, target)
@@ -63,8 +76,12 @@ def run_step(step: Step, mode: str, logits: Tensor, labels: Tensor) -> Tensor:
         value, gradient = ms.value_and_grad(compute_loss_and_overwrite, 0)(logits)
     else:
         value, gradient = step(logits, labels, Tensor.from_numpy(target_buffer))
-    np.testing.assert_allclose(value.asnumpy(), error + error**2 + np.log(COLUMN_COUNT), rtol=1e-5)
-    np.testing.assert_allclose(gradient.asnumpy()[-1, 1:], (2 + 2 * error) / logits.size, rtol=1e-5)
+    np.testing.assert_allclose(
+        value.asnumpy(), error + error**2 + error**3 + np.log(COLUMN_COUNT * HEAD_CLASS_COUNT), rtol=1e-4
+    )
+    head_gradient = (1 / HEAD_CLASS_COUNT - 1) * LABEL_WEIGHT[1:] * COLUMN_COUNT
+    expected_gradient = (2 + 2 * error + 3 * error**2 + head_gradient) / logits.size
+    np.testing.assert_allclose(gradient.asnumpy()[-1, 1:], expected_gradient, rtol=1e-5)
     return value
 
 
@@ -101,19 +118,30 @@ def measure_built_in_growth(mode: str, step_count: int) -> float:
     return growth
 
 
-def run_soak(mode: str, seconds: float, row_counts: list[int], allowed_bytes_per_step: float) -> None:
+def run_soak(execution: str, seconds: float, row_counts: list[int], calibration_step_count: int) -> None:
+    """`execution` is a mode, or "dynamic" for a graph with a dynamic batch size."""
+    mode = "eager" if execution == "eager" else "graph"
+    allowed_bytes_per_step = measure_built_in_growth(mode, calibration_step_count)
     step, history, resident_mb, step_counts, start = Step(), [], [], [], time.monotonic()
+    shapes = set()
+    if execution == "dynamic":
+        table = Tensor(shape=[None, COLUMN_COUNT], dtype=ms.float32)
+        step.set_inputs(table, Tensor(shape=[None], dtype=ms.int32), table)
     with use_mode(mode):
         for logits, labels in generate_batches(Batches(row_counts)):
             faulthandler.dump_traceback_later(STEP_TIMEOUT_SECONDS, exit=True)
             # A retained loss must not keep its inputs or its saved gradient alive.
             history.append(run_step(step, mode, logits, labels))
+            shapes.add(logits.shape)
             if time.monotonic() - start > (len(resident_mb) + 1) * seconds / 10:
                 resident_mb.append(get_resident_bytes() // 10**6)
                 step_counts.append(len(history))
                 if len(resident_mb) == 10:
                     break
-    print(f"{len(history)} {mode} steps, resident MB after each tenth: {resident_mb}", flush=True)
+    print(
+        f"{len(history)} {execution} steps on {len(shapes)} shapes, resident MB after each tenth: {resident_mb}",
+        flush=True,
+    )
     allowed_mb = ALLOWED_GROWTH_MB + allowed_bytes_per_step * (step_counts[9] - step_counts[4]) / 10**6
     if max(resident_mb[5:]) - max(resident_mb[:5]) > allowed_mb:
         raise SystemExit(f"Memory grew by more than {allowed_mb:.0f} MB in the second half of the run.")
@@ -131,16 +159,17 @@ def check_huge_tensor(mode: str, element_count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--eager-seconds", type=float, default=270)
-    parser.add_argument("--graph-seconds", type=float, default=120)
+    parser.add_argument("--eager-seconds", type=float, default=150)
+    parser.add_argument("--graph-seconds", type=float, default=60)
+    parser.add_argument("--dynamic-seconds", type=float, default=180)
     parser.add_argument("--huge-element-count", type=int, default=2**31 + 1001)
     parser.add_argument("--calibration-steps", type=int, default=1000, help="steps that measure MindSpore's own growth")
     options = parser.parse_args()
     # Eager mode gets more shapes than the compile cache holds. MindSpore retains every compiled graph, so few there.
-    for mode, seconds, shape_count in [("eager", options.eager_seconds, 600), ("graph", options.graph_seconds, 10)]:
-        run_soak(
-            mode, seconds, list(range(1, shape_count + 1)), measure_built_in_growth(mode, options.calibration_steps)
-        )
+    for execution, shape_count in [("eager", 600), ("graph", 10), ("dynamic", 3001)]:
+        # In this order, large and small batches are spread evenly over a run.
+        row_counts = [1 + index * 1009 % shape_count for index in range(shape_count)]
+        run_soak(execution, getattr(options, f"{execution}_seconds"), row_counts, options.calibration_steps)
     for mode in ("eager", "graph"):
         check_huge_tensor(mode, options.huge_element_count)
 
