@@ -1,9 +1,5 @@
-"""The time and peak memory of the language-model heads on a CPU, beside PyTorch and hand-written forms. Requires Linux.
+"""The time and peak memory of the language-model heads on a CPU, beside PyTorch and hand-written forms."""
 
-Memory is the resident peak beyond the inputs and the requested gradients, as a share of the float32 logits.
-"""
-
-import argparse
 import json
 import os
 import subprocess
@@ -11,86 +7,56 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from storage import RESULTS_DIRECTORY, Row, save_part
+import numpy as np
+from storage import Row
 
-from mindspore_losses._testing.machine import describe_machine
+_PACKAGE = ("package, graph", "package, eager")
+_BASELINE = ("baseline, graph", "baseline, eager")
 
 
 class Work(NamedTuple):
-    title: str
-    # A key of the losses in `heads_worker.py`.
+    # A key of the losses in `heads_losses.py`.
     loss: str
     is_weight_trainable: bool
-    implementations: tuple[str, ...] = ("graph", "eager")
-    token_factor: int = 1
+    implementations: tuple[str, ...] = _PACKAGE
+    # Tokens, hidden size and classes.
+    sizes: tuple[int, int, int] = (4096, 512, 32000)
+    # The timed calls after the first. With none, the first is timed.
+    repeat_count: int = 3
 
 
-_WITH_TORCH = ("graph", "eager", "PyTorch")
-_WITH_HAND_WRITTEN = ("graph", "eager", "hand-written graph", "hand-written eager")
-WORK = [
-    Work("cross-entropy", "mean", True, (*_WITH_TORCH, "hand-written graph")),
-    Work("cross-entropy", "mean", False, _WITH_TORCH),
-    Work("cross-entropy, 'none'", "none", False, _WITH_TORCH),
-    Work("log-probabilities", "log_probs", False),
-    Work("log-probabilities and entropy", "entropy", False),
-    Work("soft-capping and z-loss", "softcap", True),
-    Work("distillation", "distillation", True, _WITH_HAND_WRITTEN),
-    Work("cross-entropy, 10x the tokens", "mean", True, ("graph",), token_factor=10),
-]
+WORK = {
+    "cross-entropy": Work("mean", True, (*_PACKAGE, "PyTorch", "baseline, graph")),
+    "cross-entropy, frozen": Work("mean", False, (*_PACKAGE, "PyTorch")),
+    "cross-entropy, 'none', frozen": Work("none", False, (*_PACKAGE, "PyTorch")),
+    "log-probabilities, frozen": Work("log_probs", False),
+    "log-probabilities and entropy, frozen": Work("entropy", False),
+    "soft-capping and z-loss": Work("softcap", True),
+    "distillation": Work("distillation", True, (*_PACKAGE, *_BASELINE), repeat_count=1),
+    "cross-entropy, 150,000 classes": Work("mean", True, (*_PACKAGE, "PyTorch"), (4096, 512, 150_000), 0),
+    "cross-entropy, 40,960 tokens": Work("mean", True, ("package, graph",), (40960, 512, 32000), 0),
+}
 
 
-def measure_work(work: Work, implementation: str, options: argparse.Namespace) -> Row:
-    """Memory pools keep what earlier calls freed, so each measurement has a process of its own."""
-    token_count = options.tokens * work.token_factor
-    request = {
-        "implementation": implementation,
-        "loss": work.loss,
-        "is_weight_trainable": work.is_weight_trainable,
-        "sizes": [token_count, options.hidden_size, options.classes],
-        # The long run times the call whose memory it measures.
-        "repeat_count": options.repeats if work.token_factor == 1 else 0,
-    }
-    python = options.torch_python if implementation == "PyTorch" else sys.executable
-    command = [python, Path(__file__).with_name("heads_worker.py"), json.dumps(request)]
+def _run_worker(work: Work, implementation: str, python: Path | str) -> Row:
+    request = json.dumps(work._asdict() | {"implementation": implementation})
+    command = [python, Path(__file__).with_name("heads_worker.py"), request]
     # Importing MindSpore sets OMP_NUM_THREADS outside os.environ. Inherited, it would limit PyTorch's threads.
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env=dict(os.environ)).stdout
-    return {"work": work.title, **request, **json.loads(output.splitlines()[-1])}
+    return json.loads(output.splitlines()[-1])
 
 
-def format_row(row: Row) -> str:
-    token_count, _, class_count = row["sizes"]
-    cells = [
-        row["work"],
-        "trainable" if row["is_weight_trainable"] else "frozen",
-        row["implementation"],
-        f"{row['seconds']:.2f}",
-        f"{row['peak_bytes'] / 1e6:.0f}",
-        f"{row['peak_bytes'] / (4 * token_count * class_count):.1%}",
-        f"{row['value']:.5g}",
-    ]
-    return f"| {' | '.join(cells)} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=4096)
-    parser.add_argument("--hidden-size", type=int, default=512)
-    parser.add_argument("--classes", type=int, default=32000)
-    parser.add_argument("--repeats", type=int, default=1, help="the timed calls after the first; the median counts")
-    parser.add_argument("--torch-python", type=Path, help="a Python with PyTorch 2.13; without it PyTorch is left out")
-    parser.add_argument("--only", default="", help="measure the rows whose 'work, implementation' contains this text")
-    parser.add_argument("--save", action="store_true", help="write the rows to results/heads.jsonl")
-    options, rows = parser.parse_args(), []
-    print("| Work | Weight | Implementation | Seconds | Peak MB | Share of the logits | Loss |\n" + "|---" * 7 + "|")
-    for work in WORK:
-        for implementation in work.implementations:
-            is_available = implementation != "PyTorch" or options.torch_python
-            if is_available and options.only in f"{work.title}, {implementation}":
-                rows.append(measure_work(work, implementation, options))
-                print(format_row(rows[-1]), flush=True)
-    if options.save:
-        save_part(RESULTS_DIRECTORY, "heads", describe_machine(), rows)
-
-
-if __name__ == "__main__":
-    main()
+def measure_work(work: Work, torch_python: Path | None) -> Row:
+    """Memory pools keep what earlier calls freed, so each implementation has a process of its own."""
+    results = {
+        name: _run_worker(work, name, torch_python if name == "PyTorch" else sys.executable)
+        for name in work.implementations
+        if torch_python or name != "PyTorch"
+    }
+    values = [result["value"] for result in results.values()]
+    np.testing.assert_allclose(values, values[0], rtol=1e-3)
+    return {
+        "logit_bytes": 4 * work.sizes[0] * work.sizes[2],
+        "times": {name: {"median": result["seconds"]} for name, result in results.items()},
+        "peak_bytes": {name: result["peak_bytes"] for name, result in results.items()},
+    }

@@ -47,9 +47,9 @@ def create_mindspore_step(request: dict[str, Any], arrays: Sequence[Any]) -> Ste
 
     from mindspore_losses._benchmarking.workload import synchronize_results
 
-    *prefix, mode = request["implementation"].split()
+    source, mode = request["implementation"].split(", ")
     mindspore.set_context(mode=mindspore.GRAPH_MODE if mode == "graph" else mindspore.PYNATIVE_MODE)
-    loss = (heads_losses.HAND_WRITTEN_LOSSES if prefix else heads_losses.LOSSES)[request["loss"]]
+    loss = (heads_losses.HAND_WRITTEN_LOSSES if source == "baseline" else heads_losses.LOSSES)[request["loss"]]
     step = heads_losses.TrainingStep(loss, (0, 1)[: 1 + request["is_weight_trainable"]])
     inputs = list(map(mindspore.Tensor, arrays))
     if mode == "graph":

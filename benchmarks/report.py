@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 from storage import RESULTS_DIRECTORY, Row, load_part
 
 README = Path(__file__).parents[1] / "README.md"
 MODES = ("graph", "eager")
 FRAMEWORKS = ("torch.compile", "PyTorch", "JAX")
+_COMPILED_FRAMEWORKS = ("torch.compile", "JAX")
 _PACKAGE_AND_BASELINE = [f"{source}, {mode}" for source in ("package", "baseline") for mode in MODES]
 _TITLES = {"l1": "L1", "mse": "MSE", "huber": "Huber", "ssim": "SSIM", "cross_entropy": "Cross-entropy"}
 _INTRODUCTION = """# Results
@@ -73,9 +74,23 @@ def _format_backends(source: str) -> Column:
     )
 
 
+def _compute_speedup(row: Row, names: Iterable[str], mode: str = "graph") -> float | None:
+    """The package's speed-up over the fastest of the implementations `names` that were timed."""
+    times = [row["times"][name]["median"] for name in names if name in row["times"]]
+    return min(times) / row["times"][f"package, {mode}"]["median"] if times else None
+
+
 def _format_compiled_framework_ratio(row: Row) -> str:
-    fastest = min(filter(None, (get_milliseconds(row, name) for name in ("torch.compile", "JAX"))))
-    return format_ratio(fastest, get_milliseconds(row, "package, graph"))
+    return format_ratio(_compute_speedup(row, _COMPILED_FRAMEWORKS), 1)
+
+
+def _describe_mean_speedups(rows: list[Row]) -> str:
+    comparisons = [*(([f"baseline, {mode}"], mode) for mode in MODES), (_COMPILED_FRAMEWORKS, "graph")]
+    graph, eager, peers = (
+        format_ratio(geometric_mean(_compute_speedup(row, *comparison) for row in rows), 1)
+        for comparison in comparisons
+    )
+    return f"With peers, the geometric mean of the speed-up is {graph} / {eager}, and {peers} over the faster peer."
 
 
 def _format_floor_ratios(row: Row) -> str:
@@ -138,6 +153,25 @@ _MEMORY_COLUMNS = {
 }
 
 
+def _format_head_result(name: str) -> Column:
+    return lambda row: (
+        f"{format_number(row['times'][name]['median'])} s, {row['peak_bytes'][name] / 1e6:.0f} MB "
+        f"({row['peak_bytes'][name] / row['logit_bytes']:.1%})"
+        if name in row["times"]
+        else "-"
+    )
+
+
+_HEAD_COLUMNS = {
+    **{name: _format_head_result(name) for name in (*_PACKAGE_AND_BASELINE, "PyTorch")},
+    "speed-up over PyTorch": create_ratio_column("PyTorch", "package, {}"),
+}
+_CHECK_COLUMNS = {
+    **create_time_columns(["unchecked", "checked"]),
+    "cost": lambda row: f"{get_milliseconds(row, 'checked') / get_milliseconds(row, 'unchecked') - 1:+.1%}",
+}
+
+
 def _format_bandwidth(program: str) -> Column:
     return lambda row: (
         f"{format_number(1e3 * row['programs'][program]['seconds'])} "
@@ -173,6 +207,17 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
     columns = {name: column for name, column in _BASELINE_COLUMNS.items() if name not in ("baseline", "back end")}
     rows = load_part(directory, "training")[1]
     yield "Training steps", "One SGD step of a two-layer network.", columns | _FRAMEWORK_COLUMNS, rows
+    rows = load_part(directory, "fuse")[1]
+    note = "The baseline is the code as written, and the package is `fuse`. The name ends with the element count."
+    if rows_with_peers := [row for row in rows if "JAX" in row["times"]]:
+        note += " " + _describe_mean_speedups(rows_with_peers)
+    yield "Fused losses", note, columns | _FRAMEWORK_COLUMNS, rows
+    note = "4096 tokens, hidden size 512, 32,000 classes and a trainable weight, unless the name says otherwise."
+    note += " The baseline is written by hand, and PyTorch runs its chunked `linear_cross_entropy`. Memory is the peak"
+    note += " beyond the inputs and the requested gradients, also as a share of the float32 logits."
+    yield "Language-model heads", note, _HEAD_COLUMNS, load_part(directory, "heads")[1]
+    note = "Graph mode on generated kernels, with and without the check of an input's range."
+    yield "Range checks", note, _CHECK_COLUMNS, load_part(directory, "checks")[1]
     note = "The rise of the resident set during one call, in MB. It includes the gradients, but not the inputs."
     yield "Peak memory", note, _MEMORY_COLUMNS, load_part(directory, "memory")[1]
     columns = create_time_columns(["package, empty cache", "package, filled cache", "baseline"])
@@ -186,7 +231,7 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
 
 def _describe_machines(directory: Path) -> str:
     parts_by_machine: dict[str, list[str]] = {}
-    for part in ("frameworks", "losses", "options", "training", "memory", "first-call", "sweep", "kernels"):
+    for part in sorted(path.stem for path in directory.glob("*.jsonl")):
         if machine := load_part(directory, part)[0]:
             description = ", ".join(f"{name} {value}" for name, value in machine.items())
             parts_by_machine.setdefault(description, []).append(f"`{part}`")

@@ -15,8 +15,11 @@ from itertools import islice
 from pathlib import Path
 
 import cases
+import domain_checks
 import first_call
+import fuse
 import gpu_kernels
+import heads
 import measurement
 import mindspore
 import report
@@ -28,9 +31,9 @@ from subprocess_runner import Framework, start_frameworks
 from mindspore_losses._compat.autograd import reset_autograd_state
 from mindspore_losses._testing.machine import describe_machine
 
-PARTS = ("frameworks", "losses", "options", "first-call", "memory", "training", "sweep")
+PARTS = ("frameworks", "losses", "options", "first-call", "memory", "training", "sweep", "fuse", "heads", "checks")
 GPU_PARTS = ("kernels", "frameworks", "memory")
-_PARTS_WITH_FRAMEWORKS = ("frameworks", "losses", "memory", "training")
+_PARTS_WITH_FRAMEWORKS = ("frameworks", "losses", "memory", "training", "fuse", "heads")
 
 
 def install_frameworks() -> Path:
@@ -46,12 +49,31 @@ def list_measurements(
 ) -> dict[str, Callable[[], Row]]:
     """The function that measures each row of `part`, by row name."""
     is_smoke_test = options.smoke_test
-    seconds = 0 if is_smoke_test else {"frameworks": 4, "training": 4, "sweep": 0.3}.get(part, 1)
+    seconds = 0 if is_smoke_test else {"frameworks": 4, "training": 4, "sweep": 0.3, "checks": 5}.get(part, 1)
     if part == "first-call":
         repeat_count = 1 if is_smoke_test else 2
         return {mode: partial(first_call.measure_first_call, mode, repeat_count) for mode in ("graph", "eager")}
     if part == "kernels":
         return {cases.Benchmark(x).name: partial(gpu_kernels.measure_kernels, x) for x in cases.GPU_KERNEL_CASES}
+    if part == "fuse":
+        sizes = {fuse.SMALL_SIZE: ()} if is_smoke_test else {fuse.LARGE_SIZE: frameworks, fuse.SMALL_SIZE: ()}
+        return {
+            f"{name}, {size:,}": partial(fuse.measure_case, name, size, seconds * (2 if peers else 1), peers)
+            for size, peers in sizes.items()
+            for name in fuse.CASES
+        }
+    if part == "heads":
+        changes = {"sizes": (13, 13, 13), "repeat_count": 0} if is_smoke_test else {}
+        return {
+            name: partial(heads.measure_work, work._replace(**changes), options.frameworks_python)
+            for name, work in heads.WORK.items()
+        }
+    if part == "checks":
+        return {
+            title + suffix: partial(domain_checks.measure_checks, title, gradients, seconds)
+            for title in domain_checks.CHECKED_CALLS
+            for gradients, suffix in (("logits", ""), ("none", ", value only"))
+        }
     if part == "training":
         return {
             name: partial(
@@ -80,7 +102,9 @@ def run_part(part: str, options: argparse.Namespace, directory: Path) -> list[st
     """Measure and save the rows of `part`. Return the names of those that failed."""
     failures = []
     # Only the resident set of another framework is measured, which does not include device memory.
-    has_frameworks = part in _PARTS_WITH_FRAMEWORKS and (options.device, part) != ("GPU", "memory")
+    has_frameworks = (
+        options.frameworks_python and part in _PARTS_WITH_FRAMEWORKS and (options.device, part) != ("GPU", "memory")
+    )
     with (
         start_frameworks(options.frameworks_python, options.device) if has_frameworks else nullcontext([]) as frameworks
     ):
@@ -116,7 +140,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--frameworks-python", type=Path, help="a Python with PyTorch and JAX; by default installed")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the sweep")
     parser.add_argument("--sweep-size", type=int, default=24, help="the number of sampled cases")
-    parser.add_argument("--smoke-test", action="store_true", help="use tiny inputs and a temporary output directory")
+    parser.add_argument(
+        "--smoke-test", action="store_true", help="use tiny inputs, a temporary output directory, and no install"
+    )
     parser.add_argument("--device", choices=("CPU", "GPU"), default="CPU")
     return parser.parse_args()
 
@@ -133,7 +159,7 @@ def main() -> None:
     mindspore.set_device(options.device)
     results_directory.mkdir(exist_ok=True)
     parts, start = options.only or all_parts, time.monotonic()
-    if options.frameworks_python is None and set(parts) & set(_PARTS_WITH_FRAMEWORKS):
+    if options.frameworks_python is None and not options.smoke_test and set(parts) & set(_PARTS_WITH_FRAMEWORKS):
         options.frameworks_python = install_frameworks()
     with tempfile.TemporaryDirectory() if options.smoke_test else nullcontext(results_directory) as directory:
         failures = [name for part in parts for name in run_part(part, options, Path(directory))]

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 from fusion_checks import assert_matches_code, define_source
-from helpers import ROOT, get_python_output
 from mindspore import Tensor, nn
 
 from mindspore_losses import explain, fuse
@@ -155,8 +154,3 @@ def test_random_program_matches_the_code_as_written(mode, seed):
     inputs = map(Tensor, (x, y, generator.random(shape) < 0.7, generator.integers(0, 4, shape[0], "int32")))
     unfused_count = sum("matmul" in line or "cumsum" in line for line in statements)
     assert_matches_code(define_source("x, y, m, i", *statements), *inputs, unfused_count=unfused_count, tolerance=3e-4)
-
-
-@pytest.mark.slow
-def test_benchmark_runs():
-    assert "| hinge |" in get_python_output(ROOT / "benchmarks/fuse.py", "--smoke-test", "--loss", "hinge")

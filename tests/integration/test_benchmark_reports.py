@@ -28,6 +28,9 @@ def test_results_page_is_current(report):
 @pytest.mark.slow
 @pytest.mark.cpu_backend
 def test_benchmark_script_measures_every_implementation():
-    output = get_python_output(BENCHMARKS / "run.py", "--smoke-test", "--only", "losses", "--filter", "quantile")
-    for name in ("package, eager", "baseline, dynamic", "no kernel, graph", "kernels", "one op, graph"):
+    parts = [f"--only={part}" for part in ("losses", "fuse", "heads", "checks")]
+    filters = [f"--filter={name}" for name in ("smooth_l1", "hinge", "z-loss", "KL divergence, value")]
+    output = get_python_output(BENCHMARKS / "run.py", "--smoke-test", *parts, *filters)
+    for name in ("package, eager", "baseline, dynamic", "no kernel, graph", "kernels", "one op, graph", "unchecked"):
         assert name in output
+    assert "fuse: hinge" in output and "heads: soft-capping" in output
