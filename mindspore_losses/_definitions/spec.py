@@ -24,6 +24,8 @@ class LossSpec:
     find_warnings: Callable[..., Sequence[str]] | None = None
     # Whether amp's level 'auto' makes the built-in's result float32.
     is_float32_under_amp: bool = False
+    # Whether a zero gradient for one of several results adds exactly 0, so that one backward pass can serve all.
+    has_finite_derivatives: bool = False
     # The attributes of the call's `Target` that `formula` also takes as keywords, such as "device".
     target_attributes: tuple[str, ...] = ()
 

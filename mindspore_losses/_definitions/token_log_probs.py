@@ -60,5 +60,10 @@ def _compute_token_log_probs(
 
 
 TOKEN_LOG_PROBS = LossSpec(
-    "token_log_probs", ("logits", "labels"), OPTIONS, _compute_token_log_probs, is_float32_under_amp=True
+    "token_log_probs",
+    ("logits", "labels"),
+    OPTIONS,
+    _compute_token_log_probs,
+    is_float32_under_amp=True,
+    has_finite_derivatives=True,
 )

@@ -61,8 +61,8 @@ class GraphBinder:
             return attach_gradient(values, call.inputs, saved, plan_backward, lambda: references, self._target)
 
         indices = range(len(definitions))
-        if contains_chunked_map(call.graph):
-            # Each backward pass would compute the logits again.
+        if contains_chunked_map(call.graph) or (self._backend.is_fused and call.spec.has_finite_derivatives):
+            # Each backward pass would read or compute the logits again.
             return bind_values(indices)
         # With a marker of its own, a value that is not used has no backward pass.
         return [bind_values([i])[0] for i in indices]

@@ -127,7 +127,8 @@ def test_dtypes_are_promoted_as_by_the_op(expression):
     is_binary = op_expressions.PROMOTIONS.index(expression) < 8
     for dtypes in itertools.product(DTYPES, DTYPES if is_binary else ("float16", "int32")):
         inputs = [Tensor(random.integers(0, 4, 12).astype(dtype)) for dtype in dtypes]
-        if error := describe_error(function, *inputs):
+        # The first error may be that of the previous dtypes, which MindSpore's dispatch threads can report late.
+        if describe_error(function, *inputs) and (error := describe_error(function, *inputs)):
             assert describe_error(fuse(function), *inputs) == error
             continue
         expected = flatten_arrays(function(*inputs))

@@ -33,4 +33,5 @@ def test_benchmark_script_measures_every_implementation():
     output = get_python_output(BENCHMARKS / "run.py", "--smoke-test", *parts, *filters)
     for name in ("package, eager", "baseline, dynamic", "no kernel, graph", "kernels", "one op, graph", "unchecked"):
         assert name in output
-    assert "fuse: hinge" in output and "heads: soft-capping" in output
+    assert "fuse: hinge" in output
+    assert "heads: soft-capping" in output

@@ -18,7 +18,7 @@ from mindspore import nn, ops
 
 from mindspore_losses import CrossEntropyLoss, L1Loss, MSELoss
 from mindspore_losses._backends.cpu.program import CpuProgram
-from mindspore_losses._testing import Case, SampleInput, create_default_case, create_full_case
+from mindspore_losses._testing import LOSSES, Case, SampleInput, create_default_case, create_full_case
 
 pytestmark = pytest.mark.cpu_backend
 
@@ -41,8 +41,11 @@ def test_value_and_gradient_run_generated_kernels(name, mode, compiled_programs)
     case = create_full_case(name)
     assert_matches_reference(case)
     output_sizes = {node.size for program in compiled_programs for node in program.graph.outputs}
-    assert 1 in output_sizes
-    assert max(output_sizes) >= np.prod(case.shape)
+    info = LOSSES[name]
+    # A function with several results gives one for each position.
+    assert (1 if info.has_public_class else np.prod(case.shape[:-1])) in output_sizes
+    # MindSpore's kernel writes the gradient of a loss that wraps it.
+    assert info.is_kernel_wrapper or max(output_sizes) >= np.prod(case.shape)
 
 
 def test_switch_disables_generated_kernels(mode, compiled_programs, monkeypatch):
