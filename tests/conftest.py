@@ -4,7 +4,10 @@ import gc
 import platform
 import shutil
 import sys
+from collections import defaultdict
 from functools import cache
+from itertools import chain
+from zlib import crc32
 
 import pytest
 from helpers import NATIVE_CPU_LOSSES
@@ -42,6 +45,7 @@ def require_cpu_backend():
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=devices.DEVICES, help="the device to test; by default the best one present")
+    parser.addoption("--exhaustive", action="store_true", help="run slow tests in every mode and on every back end")
 
 
 def pytest_configure(config):
@@ -85,6 +89,22 @@ def repeats_composed_test(device, parameters):
     return device == "CPU" and parameters.get("backend") == "native" and is_declined
 
 
+def sample_slow_items(items):
+    """Of the slow items that differ only in mode and back end, keep one. The choice varies from case to case."""
+    groups = defaultdict(list)
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if item.get_closest_marker("slow") and ("backend" in parameters or parameters.get("name") in list(LOSSES)):
+            case = item.callspec.id
+            for name in ("mode", "backend"):
+                case = case.replace(parameters.get(name, ""), "", 1)
+            groups[f"{item.path.name} {item.originalname} {case}"].append(item)
+    for key, group in groups.items():
+        del group[crc32(key.encode()) % len(group)]
+    omitted = set(chain(*groups.values()))
+    return [item for item in items if item not in omitted]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     preferred_backend, *fallback_backends = devices.BACKENDS[config.device]
@@ -102,7 +122,7 @@ def pytest_collection_modifyitems(config, items):
             is_selected = not repeats_composed_test(config.device, parameters)
         if is_selected:
             selected_items.append(item)
-    items[:] = selected_items
+    items[:] = selected_items if config.getoption("exhaustive") else sample_slow_items(selected_items)
 
 
 def pytest_runtest_logfinish():

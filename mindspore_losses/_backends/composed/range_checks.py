@@ -71,7 +71,9 @@ def _find_violation(x: Node, check: RangeCheck, result: Node, target: Target) ->
         return F.call(
             get_primitive(ops.LogicalNot), F.call(get_primitive(ops.ReduceAll), is_inside, dtype="bool"), dtype="bool"
         )
-    violations = [_compute_extremum(x, ops.ReduceMin) < check.low] if isfinite(check.low) else []
+    # MindSpore cannot export ReduceMin to ONNX.
+    minimum = -_compute_extremum(-x, ops.ReduceMax) if target.is_exporting else _compute_extremum(x, ops.ReduceMin)
+    violations = [minimum < check.low] if isfinite(check.low) else []
     violations += [_compute_extremum(x, ops.ReduceMax) > check.high] if isfinite(check.high) else []
     return reduce(or_, violations)
 
