@@ -45,7 +45,7 @@ def require_cpu_backend():
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=devices.DEVICES, help="the device to test; by default the best one present")
-    parser.addoption("--exhaustive", action="store_true", help="run slow tests in every mode and on every back end")
+    parser.addoption("--exhaustive", action="store_true", help="run every case of the slow tier, not a sample")
 
 
 def pytest_configure(config):
@@ -90,7 +90,7 @@ def repeats_composed_test(device, parameters):
 
 
 def sample_slow_items(items):
-    """Of the slow items that differ only in mode and back end, keep one. The choice varies from case to case."""
+    """Of the slow items that differ only in mode and back end, keep one, and drop those marked `exhaustive`."""
     groups = defaultdict(list)
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
@@ -102,7 +102,7 @@ def sample_slow_items(items):
     for key, group in groups.items():
         del group[crc32(key.encode()) % len(group)]
     omitted = set(chain(*groups.values()))
-    return [item for item in items if item not in omitted]
+    return [item for item in items if item not in omitted and not item.get_closest_marker("exhaustive")]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -17,6 +17,7 @@ from .._compiler.ir import Graph, Node, Op, sort_topologically
 from .._compiler.ops import OP_INFOS, VALUE_DECOMPOSITIONS, decompose_nodes
 from .._compiler.partition import partition_graph
 from .._compiler.shapes import is_known
+from .._definitions.probability import compute_bce_terms, compute_first_order_bce_terms
 from .._definitions.softmax import compute_confident_cross_entropy, compute_cross_entropy_terms
 from . import composed
 from .aot import launch
@@ -27,6 +28,11 @@ from .interface import Backend, LossCall
 from .target import Target
 
 _logger = logging.getLogger("mindspore_losses")
+# The composite ops that have a better form in a fused kernel than their decomposition.
+_LOWERINGS: dict[Callable[..., Node], Callable[..., Node]] = {
+    compute_cross_entropy_terms: compute_confident_cross_entropy,
+    compute_bce_terms: compute_first_order_bce_terms,
+}
 
 
 class HostOp:
@@ -49,8 +55,8 @@ def _count_constants(graph: Graph) -> int:
 def _lower_composite(node: Node) -> Node:
     if node.op is not Op.COMPOSITE:
         return node
-    is_cross_entropy = node.attributes[0] is compute_cross_entropy_terms
-    return compute_confident_cross_entropy(*get_composite_arguments(node)) if is_cross_entropy else node.inputs[0]
+    lower = _LOWERINGS.get(node.attributes[0])
+    return node.inputs[0] if lower is None else lower(*get_composite_arguments(node))
 
 
 def _lower_composites(roots: Iterable[Node]) -> tuple[Node, ...]:

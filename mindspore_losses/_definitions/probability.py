@@ -23,21 +23,34 @@ _PROBABILITIES = Domain(0, 1, "It holds probabilities. For logits, use BCEWithLo
 _KL_TARGETS = Domain(0, inf, "It holds probabilities. For log-probabilities, pass log_target=True.")
 
 
+def _compute_bce_derivative(p: Node, y: Node) -> Node:
+    return (p - y) / F.maximum(_MIN_VARIANCE, p * (1 - p))
+
+
+def _combine_bce_logs(p: Node, y: Node, log_p: Node, log_complement: Node, zero: F.Operand = 0) -> Node:
+    terms = (y - 1) * log_complement - y * log_p + zero
+    return attach_derivatives(terms, (p, _compute_bce_derivative(p, y)), (y, log_complement - log_p))
+
+
+def compute_first_order_bce_terms(p: Node, y: Node, weight: Node | None) -> Node:
+    """`compute_bce_terms` without the guards that only MindSpore's own differentiation needs."""
+    log_p, log_complement = F.maximum(_MIN_LOG, F.log(p)), F.maximum(_MIN_LOG, F.log1p(-p))
+    return apply_weight(_combine_bce_logs(p, y, log_p, log_complement), weight)
+
+
 @define_composite
 def compute_bce_terms(p: Node, y: Node, weight: Node | None) -> Node:
     """`weight` must be a constant for differentiation."""
-    variance = p * (1 - p)
-    derivative = (p - y) / F.maximum(_MIN_VARIANCE, variance)
-    # Where the bound applies, MindSpore's own differentiation must give `derivative` too. The logs then pass no
+    # Where the bound applies, MindSpore's own differentiation must give the same derivative. The logs then pass no
     # gradient, and a term of value 0 supplies it.
-    detached = F.select(variance < _MIN_VARIANCE, F.stop_gradient(p), p)
+    detached = F.select(p * (1 - p) < _MIN_VARIANCE, F.stop_gradient(p), p)
+    zero = F.stop_gradient(_compute_bce_derivative(p, y)) * (p - detached)
     # As numbers, these indicators cost fewer ops than selections. They keep each logarithm finite.
     is_zero, is_one = (F.cast(F.equal(p, bound), p.dtype) for bound in (0, 1))
     log_p = F.maximum(_MIN_LOG, F.log(detached + is_zero)) + _MIN_LOG * is_zero
     # 1 - p is 0 or at least 2⁻⁵³, so only 0 needs the clamp.
     log_complement = F.log1p(is_one - detached) + _MIN_LOG * is_one
-    terms = (y - 1) * log_complement - y * log_p + F.stop_gradient(derivative) * (p - detached)
-    return apply_weight(attach_derivatives(terms, (p, derivative), (y, log_complement - log_p)), weight)
+    return apply_weight(_combine_bce_logs(p, y, log_p, log_complement, zero), weight)
 
 
 def _compute_bce(logits: Node, labels: Node, weight: Node | None, mask: Node | None, *, reducer: Reducer) -> Node:

@@ -35,11 +35,11 @@ def define_expression(expression):
     return define_source("x, y, m, i", f"return {expression}")
 
 
-def create_batches(expressions, size, fast_count):
-    """Several expressions share a function, and so a compilation."""
+def create_batches(expressions, size, fast_count, sample_step=1):
+    """Several expressions share a function, and so a compilation. The slow tier takes every `sample_step`-th batch."""
     count = -(-len(expressions) // size)
     return [
-        pytest.param(expressions[index::count], id=str(index), marks=[pytest.mark.slow] * (index >= fast_count))
+        pytest.param(expressions[index::count], id=str(index), marks=[pytest.mark.slow] * (index >= fast_count) + [pytest.mark.exhaustive] * (index % sample_step > 0))
         for index in range(count)
     ]
 
@@ -51,7 +51,7 @@ def test_rule_matches_eager_op(expressions):
 
 
 @pytest.mark.parametrize("mode", ["graph"], indirect=True)
-@pytest.mark.parametrize("expressions", create_batches(EXPRESSIONS, 16, fast_count=0))
+@pytest.mark.parametrize("expressions", create_batches(EXPRESSIONS, 16, fast_count=0, sample_step=3))
 def test_rule_matches_op_in_a_graph(mode, expressions):
     total = " + ".join(f"(({x}).astype(ms.float32) * {index + 1}).mean()" for index, x in enumerate(expressions))
     assert_matches_code(define_expression(total), *create_inputs(), tolerance=1e-3)

@@ -46,15 +46,14 @@ def test_gradients_of_used_outputs_only(is_dynamic, all_modes_and_backends):
         total, roots, _ = loss(x, y)
         return 3 * total + (8 * roots).sum()
 
-    def compute_gradients(x, y, equal_y):
-        return ms.grad(use_first, 0, has_aux=True)(x, equal_y)[0], ms.grad(use_both, (0, 1))(x, y)
-
-    step = FunctionCell(compute_gradients)
+    first_step, both_step = FunctionCell(ms.grad(use_first, 0, has_aux=True)), FunctionCell(ms.grad(use_both, (0, 1)))
     if is_dynamic:
         if ms.get_context("device_target") != "CPU" or ms.get_context("mode") != ms.GRAPH_MODE:
             pytest.skip("dynamic shapes need a graph, and MindSpore computes them on the CPU")
-        step.set_inputs(*[Tensor(shape=[None], dtype=ms.float32)] * 3)
-    first, (grad_x, grad_y) = step(make_tensor([5, 1]), make_tensor([1, 2]), make_tensor([1, 1]))
+        for step in (first_step, both_step):
+            step.set_inputs(*[Tensor(shape=[None], dtype=ms.float32)] * 2)
+    first, _ = first_step(make_tensor([5, 1]), make_tensor([1, 1]))
+    grad_x, grad_y = both_step(make_tensor([5, 1]), make_tensor([1, 2]))
     assert_close(first, [8, 0])
     assert_close(grad_x, [26, -10])
     assert_close(grad_y, [-26, 10])

@@ -3,10 +3,11 @@
 import ctypes
 import threading
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import count
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ MAX_CACHED_SHAPE_COUNT = 256
 _receivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _serial_numbers = count(1)
 # The last answer to each thread, which `trampoline.c` reads after the callback has returned.
-_answers = threading.local()
+# A `threading.local` would not do: for a thread of MindSpore, Python clears it when the callback returns.
+_answers: defaultdict[int, SimpleNamespace] = defaultdict(SimpleNamespace)
 
 
 def register_receiver(receiver: object) -> int:
@@ -111,20 +113,21 @@ class Resolver:
 
     def find_handle(self, *addresses: int) -> list[int]:
         """For a launch whose shapes have been forgotten since they were inferred."""
-        entry = _answers.entry = self.get_entry(self._read_shapes(*addresses))
+        entry = _answers[threading.get_ident()].entry = self.get_entry(self._read_shapes(*addresses))
         entry.load_program()
         return [1, entry.handle.shape[1]]
 
 
 def _answer_request(method_name: str, serial_number: int, *addresses: int) -> int:
+    answer = _answers[threading.get_ident()]
     try:
         words = getattr(_receivers[serial_number], method_name)(*addresses)
     except Exception as error:
         # An exception cannot pass through C, so the trampoline raises its text.
-        _answers.text = ctypes.create_string_buffer(f"{type(error).__name__}: {error}".encode())
-        words = [-1, ctypes.addressof(_answers.text)]
-    _answers.words = np.array(words, np.int64)
-    return int(_answers.words.ctypes.data)
+        answer.text = ctypes.create_string_buffer(f"{type(error).__name__}: {error}".encode())
+        words = [-1, ctypes.addressof(answer.text)]
+    answer.words = np.array(words, np.int64)
+    return int(answer.words.ctypes.data)
 
 
 @cache

@@ -89,18 +89,27 @@ def emit_expm1(x: Value) -> Value:
     return (r * evaluate_polynomial(r, form.exp[1:])).multiply_add(half_scale, half_scale - 0.5) * 2
 
 
-def emit_log(x: Value) -> Value:
-    """n log 2 + 2 atanh((m - 1) / (m + 1)), where x = 2ⁿ m and √½ <= m < √2."""
+def _split_exponent(x: Value) -> tuple[Value, Value]:
+    """n and m, where the normal number x = 2ⁿ m and √½ <= m < √2."""
     form = _FORMATS[x.dtype]
-    is_subnormal = x < 2.0 ** (1 - form.exponent_bias)
-    bits = select(is_subnormal, x * 2.0**form.fraction_bits, x).bitcast(form.integer_dtype)
+    bits = x.bitcast(form.integer_dtype)
     exponent = (bits - x.to_value(math.sqrt(0.5)).bitcast(form.integer_dtype)) >> form.fraction_bits
-    m = (bits - (exponent << form.fraction_bits)).bitcast(x.dtype)
-    n = exponent.cast("int32").cast(x.dtype) - select(is_subnormal, x.to_value(form.fraction_bits), 0)
-    s = (m - 1) / (m + 1)
-    series = s * evaluate_polynomial(s * s, form.atanh)
+    return exponent.cast("int32").cast(x.dtype), (bits - (exponent << form.fraction_bits)).bitcast(x.dtype)
+
+
+def _combine_log(x: Value, n: Value, fraction: Value) -> Value:
+    """log x, for x = 2ⁿ (1 + fraction), as n log 2 + 2 atanh(fraction / (fraction + 2))."""
+    s = fraction / (fraction + 2)
+    series = s * evaluate_polynomial(s * s, _FORMATS[x.dtype].atanh)
     result = select(x < math.inf, n.multiply_add(_LOG2_HIGH, n.multiply_add(_LOG2_LOW, series)), x)
     return select(x.compare("==", 0), -math.inf, select(x < 0, math.nan, result))
+
+
+def emit_log(x: Value) -> Value:
+    form = _FORMATS[x.dtype]
+    is_subnormal = x < 2.0 ** (1 - form.exponent_bias)
+    n, m = _split_exponent(select(is_subnormal, x * 2.0**form.fraction_bits, x))
+    return _combine_log(x, n - select(is_subnormal, x.to_value(form.fraction_bits), 0), m - 1)
 
 
 def emit_log1p_unit(x: Value) -> Value:
@@ -109,7 +118,6 @@ def emit_log1p_unit(x: Value) -> Value:
 
 
 def emit_log1p(x: Value) -> Value:
-    rounded = x + 1
-    # Restores what rounding 1 + x lost. It is NaN at -1 and at infinity, where the logarithm needs none.
-    correction = (x - (rounded - 1)) / rounded
-    return emit_log(rounded) + select(correction.compare("==", correction), correction, 0)
+    """Rounding 1 + x matters only where its exponent is 0, and x itself is then the fraction."""
+    n, m = _split_exponent(x + 1)
+    return _combine_log(x + 1, n, select(n.compare("==", 0), x, m - 1))

@@ -45,10 +45,10 @@ def test_loss_with_every_option_matches_reference(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
-def test_loss_matches_reference_and_assembles_without_spills(name):
+def test_loss_matches_reference_and_assembles_without_spills(name, pytestconfig):
     cases = [("graph", create_full_case(name)), ("graph", create_default_case(name, dtype="float16"))]
     cases += [("eager", create_default_case(name, dtype=dtype)) for dtype in ("bfloat16", "float64")]
-    for mode, case in cases:
+    for mode, case in cases if pytestconfig.getoption("exhaustive") else [cases[list(LOSSES).index(name) % len(cases)]]:
         assert_cuda_matches_reference(mode, case)
     with devices.use_mode("graph"):
         assert_training_step_matches_reference(create_default_case(name, dtype="float16"))

@@ -31,7 +31,7 @@ def test_launches_get_the_buffers_and_stream_and_never_wait(run_task):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend_name", ["native", "composed"])
+@pytest.mark.parametrize("backend_name", ["native", pytest.param("composed", marks=pytest.mark.exhaustive)])
 def test_every_op_has_a_gpu_kernel(run_task, backend_name):
     outcomes, control = run_task("select_kernels", backend_name)
     assert len(outcomes) > 2 * len(LOSSES)

@@ -17,6 +17,7 @@ import numpy as np
 
 import mindspore_losses
 
+from .loss_forms import LOSS_FORMS
 from .programs import generate_source
 
 TIMEOUT_SECONDS = 300
@@ -104,17 +105,30 @@ class Worker:
             self._process = None
 
 
-def describe_difference(expected, actual, tolerance):
+def describe_difference(expected, actual, program):
     if actual.error:
         return actual.error
     if len(expected.arrays) != len(actual.arrays):
         return f"{len(actual.arrays)} results instead of {len(expected.arrays)}"
+    tolerance = 1e-4 if program.amp == "none" else 2e-2
     for index, (first, second) in enumerate(zip(expected.arrays, actual.arrays, strict=True)):
+        if "huber" in program.loss.lower() and second.dtype == np.float16:
+            # A documented difference: the built-in gives float32 for float16 inputs.
+            first = first.astype(np.float16)
         if (first.shape, first.dtype) != (second.shape, second.dtype):
             return f"result {index} is {second.dtype}{second.shape} instead of {first.dtype}{first.shape}"
         error = np.abs(first.astype(np.float64) - second).max(initial=0)
         if not error <= tolerance * (np.abs(first).max(initial=0) + 1e-3):
             return f"result {index} differs by {error:.3g}: {second.ravel()[:3]} instead of {first.ravel()[:3]}"
+    return None
+
+
+def find_builtin_fault(program):
+    """Why the built-in's result is no reference for the program, if it is not."""
+    if program.side_effect == "attribute" and program.mode != "eager" and program.shapes not in ("static", "changing"):
+        return "MindSpore writes past a tensor attribute that grows in a graph, with any loss"
+    if program.transform == "second_order" and "SoftmaxCrossEntropyWithLogits" in LOSS_FORMS[program.loss].callee:
+        return "The built-in's second derivative omits the Hessian"
     return None
 
 
@@ -124,15 +138,17 @@ def compare_program(worker, program):
     The verdict is "rejected" by the built-in, "equal" or "different". It is "equal to eager" if the built-in's
     compiled result departs from its own eager one, and the replacement gives the latter.
     """
-    source, tolerance = generate_source(program), 1e-4 if program.amp == "none" else 2e-2
+    if fault := find_builtin_fault(program):
+        return "rejected", fault
+    source = generate_source(program)
     expected = worker.run_source(source, False)
     if expected.error or not all(np.isfinite(array).all() for array in expected.arrays):
         return "rejected", expected.error or "The built-in's result is not finite"
     actual = worker.run_source(source, True)
-    if (difference := describe_difference(expected, actual, tolerance)) is None:
+    if (difference := describe_difference(expected, actual, program)) is None:
         return "equal", None
     if program.mode != "eager" and not actual.error:
         expected = worker.run_source(generate_source(program._replace(mode="eager")), False)
-        if not expected.error and describe_difference(expected, actual, tolerance) is None:
+        if not expected.error and describe_difference(expected, actual, program) is None:
             return "equal to eager", difference
     return "different", difference
