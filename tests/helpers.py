@@ -129,9 +129,9 @@ def run_in_new_thread(function, *inputs):
         return executor.submit(function, *inputs).result()
 
 
-def run_python(*arguments, **options):
+def run_python(*arguments, timeout=900, **options):
     return subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
     )
 
 

@@ -152,6 +152,9 @@ class GeneratedBackend:
 
     def lower(self, graph: Graph, target: Target) -> Graph:
         def fuse(part: Graph, arguments: Sequence[Node]) -> list[Node]:
+            if target.mode == "graph" and not arguments and all(x.dtype != "bfloat16" for x in part.outputs):
+                # MindSpore's vmap crashes on an op without inputs.
+                return list(part.outputs)
             program = self.compile_program(self.decompose(part))
             if self._needs_trampoline(target):
                 return create_program_op(part, program, target.mode).create_call(arguments, part.outputs)

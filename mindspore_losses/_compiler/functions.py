@@ -170,7 +170,8 @@ def check_range(x: Node, low: float, high: float, error_text: str) -> Node:
 
 
 def stop_gradient(x: Node) -> Node:
-    return x if x.is_host_scalar or x.op is Op.STOP_GRADIENT else Node(Op.STOP_GRADIENT, (x,), x.shape, x.dtype)
+    is_constant = (x.inputs[0] if x.op is Op.BROADCAST else x).is_host_scalar
+    return x if is_constant or x.op is Op.STOP_GRADIENT else Node(Op.STOP_GRADIENT, (x,), x.shape, x.dtype)
 
 
 def cast(x: Node, dtype: str) -> Node:

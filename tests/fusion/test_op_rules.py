@@ -39,7 +39,11 @@ def create_batches(expressions, size, fast_count, sample_step=1):
     """Several expressions share a function, and so a compilation. The slow tier takes every `sample_step`-th batch."""
     count = -(-len(expressions) // size)
     return [
-        pytest.param(expressions[index::count], id=str(index), marks=[pytest.mark.slow] * (index >= fast_count) + [pytest.mark.exhaustive] * (index % sample_step > 0))
+        pytest.param(
+            expressions[index::count],
+            id=str(index),
+            marks=[pytest.mark.slow] * (index >= fast_count) + [pytest.mark.exhaustive] * (index % sample_step > 0),
+        )
         for index in range(count)
     ]
 

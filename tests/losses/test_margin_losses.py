@@ -1,9 +1,11 @@
 """The losses with a margin, where the built-ins raise or give NaN, and as drop-in replacements."""
 
+import os
+
 import mindspore as ms
 import numpy as np
 import pytest
-from helpers import FunctionCell, assert_close, compute_gradient, make_normal, make_tensor
+from helpers import FunctionCell, assert_close, compute_gradient, get_python_output, make_normal, make_tensor
 from mindspore import nn, ops
 
 import mindspore_losses as losses
@@ -79,3 +81,17 @@ def test_patch_gives_the_cpu_the_losses_that_it_lacks(mode):
         results = FunctionCell(call_patched_losses)(make_tensor([[0, 0]]), make_tensor([[0.5, 0]]))
     for result, expected in zip(results, (np.log(2), np.log(2), 0.5), strict=True):
         assert_close(result, expected)
+
+
+@pytest.mark.slow
+def test_constant_weight_and_output_gradient_compile():
+    """In a process of its own, since MindSpore's optimizer would loop for ever on their product."""
+    script = """
+import mindspore as ms
+from mindspore_losses import MultiLabelSoftMarginLoss
+loss, zeros = MultiLabelSoftMarginLoss(ms.Tensor([3.0, 6.0, 9.0]), "none"), ms.ops.zeros((2, 3))
+ms.set_context(mode=ms.GRAPH_MODE)
+print(ms.grad(loss)(zeros, zeros).asnumpy().round(4).tolist())
+"""
+    output = get_python_output("-c", script, env=os.environ | {"MINDSPORE_LOSSES_FUSED": "0"}, timeout=120)
+    assert output.strip() == str([[0.5, 1.0, 1.5]] * 2)

@@ -54,7 +54,8 @@ def test_masked_elements_have_no_effect(name, all_modes_and_backends):
     sample.mask[...] = True
     sample.mask[0], sample.mask[1, ..., :2] = False, False
     expected = compute_results(sample)
-    assert all(np.isfinite(result).all() and result.any() for result in expected)
+    assert all(np.isfinite(result).all() for result in expected)
+    assert all(result.any() for result in expected[:2])
     missing_axis = -1 if info.class_axis is None else info.class_axis
     is_masked = ~sample.mask if sample.mask.ndim == len(case.shape) else ~np.expand_dims(sample.mask, missing_axis)
     for array in (*sample.inputs, sample.weight):

@@ -23,7 +23,7 @@ from .primitives import call_kernel, call_like, create_tensor_literal, get_primi
 from .range_checks import hoist_range_checks
 from .reductions import REDUCTION_PRIMITIVES, lower_reduction
 from .shape_tensors import lower_with_shape_tensors
-from .simplification import simplify_nodes
+from .simplification import separate_constant_products, simplify_nodes
 from .sizes import lower_size, lower_sizes, lower_sum_to
 
 _PRIMITIVES = {
@@ -178,4 +178,8 @@ def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False
         return (yield _lower_node(node, target) if ge_form is None else ge_form)
 
     outputs = decompose_nodes(graph.outputs, (Op.SCATTER,), {} if is_differentiable else VALUE_DECOMPOSITIONS)
-    return Graph(graph.inputs, tuple(map(visit, outputs if target.is_exporting else simplify_nodes(outputs))))
+    outputs = outputs if target.is_exporting else simplify_nodes(outputs)
+    if target.mode == "graph":
+        residuals = (x for x in graph.inputs if x.attributes.startswith("residual"))
+        outputs = separate_constant_products(outputs, [*graph.inputs[:1], *residuals])
+    return Graph(graph.inputs, tuple(map(visit, outputs)))

@@ -1,10 +1,10 @@
-"""Rewrites that save a pass over memory wherever each op is a kernel of its own."""
+"""Rewrites of arithmetic for wherever each op is a kernel of its own. Most save a pass over memory."""
 
 from collections.abc import Iterable
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import count_repeats, is_static
+from ..._compiler.shapes import count_repeats, is_known, is_static
 
 # The ops that are linear in each input, as far as its sign goes.
 _ODD_OPS = (Op.MUL, Op.DIV, Op.PAD, Op.CORRELATE)
@@ -64,3 +64,23 @@ def _simplify_node(node: Node) -> Node:
 
 def simplify_nodes(roots: Iterable[Node]) -> tuple[Node, ...]:
     return F.rewrite_nodes(roots, _simplify_node)
+
+
+def separate_constant_products(roots: Iterable[Node], variables: Iterable[Node]) -> tuple[Node, ...]:
+    """MindSpore's optimizer never terminates on a · (b · c) if all are constants, and they have two sizes above 1.
+
+    Whatever does not depend on `variables` may be a constant of the caller's graph. Two negations split the pattern.
+    """
+    dependents = set(variables)
+
+    def separate_product(node: Node) -> Node:
+        if not dependents.isdisjoint(node.inputs):
+            dependents.add(node)
+        elif node.op is Op.MUL and is_known(node.shape):
+            for factor, product in (node.inputs, node.inputs[::-1]):
+                if product.op is Op.MUL and len({x.size for x in (factor, *product.inputs)} - {1}) > 1:
+                    smaller, larger = sorted(product.inputs, key=lambda x: x.size)
+                    return factor * -(-smaller * larger)
+        return node
+
+    return F.rewrite_nodes(roots, separate_product)
