@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 INF, NAN = float("inf"), float("nan")
 # The losses that the native back end takes on a CPU.
 NATIVE_CPU_LOSSES = {
+    "binary_cross_entropy",
     "cross_entropy",
     "softmax_cross_entropy",
     "bce",

@@ -1,5 +1,6 @@
 """Losses on probabilities and log-probabilities."""
 
+from collections.abc import Callable
 from math import inf
 
 from .._compiler import functions as F
@@ -32,9 +33,11 @@ def _combine_bce_logs(p: Node, y: Node, log_p: Node, log_complement: Node, zero:
     return attach_derivatives(terms, (p, _compute_bce_derivative(p, y)), (y, log_complement - log_p))
 
 
-def compute_first_order_bce_terms(p: Node, y: Node, weight: Node | None) -> Node:
+def compute_first_order_bce_terms(
+    p: Node, y: Node, weight: Node | None, compute_log1p: Callable[[Node], Node] = F.log1p
+) -> Node:
     """`compute_bce_terms` without the guards that only MindSpore's own differentiation needs."""
-    log_p, log_complement = F.maximum(_MIN_LOG, F.log(p)), F.maximum(_MIN_LOG, F.log1p(-p))
+    log_p, log_complement = F.maximum(_MIN_LOG, F.log(p)), F.maximum(_MIN_LOG, compute_log1p(-p))
     return apply_weight(_combine_bce_logs(p, y, log_p, log_complement), weight)
 
 

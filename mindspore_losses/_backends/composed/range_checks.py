@@ -12,7 +12,7 @@ from ..._compiler import functions as F
 from ..._compiler.decompositions import get_max_finite
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Graph, Node, Op, RangeCheck, find_dependents, sort_topologically
-from ..._compiler.shapes import is_static
+from ..._compiler.shapes import is_known, is_static
 from ..constraints import supports_kernels
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
@@ -49,7 +49,12 @@ class _FailingKernel(nn.Cell):
 _get_failing_kernel = cache(_FailingKernel)
 
 
-def _compute_extremum(x: Node, primitive_class: type) -> Node:
+def _compute_extremum(x: Node, primitive_class: type, target: Target) -> Node:
+    has_rows = len(x.shape) > 1 and is_known(x.shape) and x.dtype == "float32"
+    if has_rows and target.device == "CPU" and not (target.is_exporting or target.needs_differentiable_ops):
+        # These kernels are several times as fast as the reductions.
+        find_extrema = ops.ArgMinWithValue if primitive_class is ops.ReduceMin else ops.ArgMaxWithValue
+        x = F.get_item(F.call(get_primitive(find_extrema, -1), x), 1, x.shape[:-1], x.dtype)
     flat = F.reshape(x, (x.size if is_static(x.shape) else -1,))
     extremum = F.call(get_primitive(primitive_class, True), flat, F.create_literal((0,)), shape=(1,), dtype=x.dtype)
     return (
@@ -72,9 +77,13 @@ def _find_violation(x: Node, check: RangeCheck, result: Node, target: Target) ->
             get_primitive(ops.LogicalNot), F.call(get_primitive(ops.ReduceAll), is_inside, dtype="bool"), dtype="bool"
         )
     # MindSpore cannot export ReduceMin to ONNX.
-    minimum = -_compute_extremum(-x, ops.ReduceMax) if target.is_exporting else _compute_extremum(x, ops.ReduceMin)
+    minimum = (
+        -_compute_extremum(-x, ops.ReduceMax, target)
+        if target.is_exporting
+        else _compute_extremum(x, ops.ReduceMin, target)
+    )
     violations = [minimum < check.low] if isfinite(check.low) else []
-    violations += [_compute_extremum(x, ops.ReduceMax) > check.high] if isfinite(check.high) else []
+    violations += [_compute_extremum(x, ops.ReduceMax, target) > check.high] if isfinite(check.high) else []
     return reduce(or_, violations)
 
 

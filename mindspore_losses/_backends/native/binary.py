@@ -12,7 +12,7 @@ from ..._compiler.decompositions import clamp_value, get_max_finite
 from ..._compiler.ir import Node
 from ..._definitions.binary import apply_weight, compute_bce_with_logits_terms, compute_binary_entropy
 from ..._definitions.focal import modulate_binary_entropy
-from ..._definitions.probability import compute_bce_terms, compute_kl_terms
+from ..._definitions.probability import compute_bce_terms, compute_first_order_bce_terms, compute_kl_terms
 from ..composed.primitives import call_kernel, call_like, get_primitive
 from ..constraints import find_violation, supports_kernels
 from ..target import Target
@@ -100,7 +100,14 @@ _BCE_KERNELS = KernelPair(
 )
 
 
+def _compute_nonpositive_log1p(x: Node) -> Node:
+    """For x in [-1, 0]. Below -0.5 the sum is exact, and above it the correction needs no division."""
+    return F.log(1 + x) + (x - ((1 + x) - 1))
+
+
 def lower_bce(target: Target, p: Node, y: Node, weight: Node | None) -> Forms | str:
+    if target.device == "CPU":
+        return {"none": compute_first_order_bce_terms(p, y, weight, _compute_nonpositive_log1p)}
     if reason := find_violation("BinaryCrossEntropy BinaryCrossEntropyGrad", p, target):
         return reason
     # The forward kernel does not broadcast a weight.
