@@ -89,8 +89,15 @@ def repeats_composed_test(device, parameters):
     return device == "CPU" and parameters.get("backend") == "native" and is_declined
 
 
+def is_exhaustive(item):
+    """Marked so, or one of every second loss in a slow test of `parametrize_losses`. Which half depends on the test."""
+    if item.get_closest_marker("sampled_loss"):
+        return (crc32(item.originalname.encode()) + list(LOSSES).index(item.callspec.params["name"])) % 2 == 1
+    return item.get_closest_marker("exhaustive") is not None
+
+
 def sample_slow_items(items):
-    """Of the slow items that differ only in mode and back end, keep one, and drop those marked `exhaustive`."""
+    """Of the slow items that differ only in mode and back end, keep one, and drop the exhaustive ones."""
     groups = defaultdict(list)
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
@@ -102,7 +109,7 @@ def sample_slow_items(items):
     for key, group in groups.items():
         del group[crc32(key.encode()) % len(group)]
     omitted = set(chain(*groups.values()))
-    return [item for item in items if item not in omitted and not item.get_closest_marker("exhaustive")]
+    return [item for item in items if item not in omitted and not is_exhaustive(item)]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -37,9 +37,9 @@ def select_losses(predicate):
     return [name for name, info in LOSSES.items() if predicate(info)]
 
 
-def parametrize_losses(predicate=lambda info: True):
+def parametrize_losses(predicate=lambda info: True, is_sampled=True):
     """Parametrize `name`. `FAST_TIER_LOSSES` run on every back end, and the others on two, in the slow tier."""
-    other_marks = [pytest.mark.slow, pytest.mark.one_fallback]
+    other_marks = [pytest.mark.slow, pytest.mark.one_fallback] + [pytest.mark.sampled_loss] * is_sampled
     parameters = [
         pytest.param(name, marks=[] if name in FAST_TIER_LOSSES else other_marks) for name in select_losses(predicate)
     ]

@@ -215,7 +215,13 @@ def test_every_replacement_has_a_generator():
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("mode", ["eager"], indirect=True)
 @pytest.mark.parametrize(
-    "seeds", [range(10), pytest.param(range(10, 70), marks=pytest.mark.slow)], ids=["short", "long"]
+    "seeds",
+    [
+        range(10),
+        pytest.param(range(10, 30), marks=pytest.mark.slow),
+        pytest.param(range(30, 70), marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+    ],
+    ids=["short", "medium", "long"],
 )
 @pytest.mark.parametrize("name", GENERATORS)
 def test_replacement_matches_builtin(name, seeds, mode):

@@ -43,7 +43,7 @@ def test_mindir_runs_without_the_package(names, mode):
     assert list(map(float, values)) == pytest.approx(expected, rel=3e-5)
 
 
-@parametrize_losses(lambda info: not info.is_kernel_wrapper)
+@parametrize_losses(lambda info: not info.is_kernel_wrapper, is_sampled=False)
 def test_onnx_matches_reference(name):
     reduction = "none" if "none" in LOSSES[name].reductions else "mean"
     for mode, case in [("graph", create_default_case(name)), ("eager", create_full_case(name, reduction=reduction))]:
