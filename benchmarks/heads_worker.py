@@ -1,4 +1,4 @@
-"""Measures one row of `heads.py`, in MindSpore's or in PyTorch's environment. It takes and prints JSON."""
+"""Measures one row of `heads.py`, in MindSpore's or in PyTorch's environment. It reads and prints lines of JSON."""
 
 import ctypes
 import json
@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,9 @@ def read_status_bytes(field: str) -> int:
 
 
 def main() -> None:
-    request = json.loads(sys.argv[1])
+    """The first request names the work, and gets its memory. Each further one gets the time of a call."""
+    request = dict(zip(("loss", "is_weight_trainable", "sizes"), json.loads(input()), strict=True))
+    request["implementation"] = sys.argv[1]
     create_step = create_torch_step if request["implementation"] == "PyTorch" else create_mindspore_step
     # Starting the runtime and compiling kernels are not memory that a call needs.
     create_step(request, generate_arrays(request["loss"], 300, 64, 4096))()
@@ -71,14 +72,14 @@ def main() -> None:
     ctypes.CDLL(None).malloc_trim(0)
     # Resets VmHWM to the current resident set size.
     Path("/proc/self/clear_refs").write_text("5")
-    initial_bytes, times = read_status_bytes("VmRSS"), []
-    for _ in range(1 + request["repeat_count"]):
-        start = time.perf_counter()
-        value = step()
-        times.append(time.perf_counter() - start)
+    initial_bytes, start = read_status_bytes("VmRSS"), time.perf_counter()
+    result = {"value": step(), "seconds": time.perf_counter() - start}
     gradient_bytes = sum(x.nbytes for x in arrays[: 1 + request["is_weight_trainable"]])
-    peak_bytes = read_status_bytes("VmHWM") - initial_bytes - gradient_bytes
-    print(json.dumps({"seconds": median(times[1:] or times), "peak_bytes": peak_bytes, "value": value}))
+    print(json.dumps(result | {"peak_bytes": read_status_bytes("VmHWM") - initial_bytes - gradient_bytes}), flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        step()
+        print(time.perf_counter() - start, flush=True)
 
 
 if __name__ == "__main__":

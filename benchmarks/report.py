@@ -163,7 +163,8 @@ def _format_head_result(name: str) -> Column:
 
 
 _HEAD_COLUMNS = {
-    **{name: _format_head_result(name) for name in (*_PACKAGE_AND_BASELINE, "PyTorch")},
+    **{name: _format_head_result(name) for name in (*_PACKAGE_AND_BASELINE, "PyTorch", "plain, graph", "plain, eager")},
+    "time relative to plain": create_ratio_column("package, {}", "plain, {}"),
     "speed-up over PyTorch": create_ratio_column("PyTorch", "package, {}"),
 }
 _CHECK_COLUMNS = {
@@ -214,7 +215,8 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
     yield "Fused losses", note, columns | _FRAMEWORK_COLUMNS, rows
     note = "4096 tokens, hidden size 512, 32,000 classes and a trainable weight, unless the name says otherwise."
     note += " The baseline is written by hand, and PyTorch runs its chunked `linear_cross_entropy`. Memory is the peak"
-    note += " beyond the inputs and the requested gradients, also as a share of the float32 logits."
+    note += " beyond the inputs and the requested gradients, also as a share of the float32 logits. `plain` is the same"
+    note += " loss without entropy, soft-capping and z-loss."
     yield "Language-model heads", note, _HEAD_COLUMNS, load_part(directory, "heads")[1]
     note = "Graph mode on generated kernels, with and without the check of an input's range."
     yield "Range checks", note, _CHECK_COLUMNS, load_part(directory, "checks")[1]

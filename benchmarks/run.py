@@ -63,7 +63,7 @@ def list_measurements(
             for name in fuse.CASES
         }
     if part == "heads":
-        changes = {"sizes": (13, 13, 13), "repeat_count": 0} if is_smoke_test else {}
+        changes = {"sizes": (13, 13, 13), "round_count": 1} if is_smoke_test else {}
         return {
             name: partial(heads.measure_work, work._replace(**changes), options.frameworks_python)
             for name, work in heads.WORK.items()

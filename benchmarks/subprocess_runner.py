@@ -21,11 +21,11 @@ _SETTLE_SECONDS = 0.02
 
 
 class Framework:
-    """A `framework_worker.py` process, which is suspended except while it handles a request."""
+    """A worker process, which is suspended except while it handles a request."""
 
-    def __init__(self, python: Path, name: str, device: str = "CPU") -> None:
+    def __init__(self, python: Path, name: str, device: str = "CPU", script: str = "framework_worker.py") -> None:
         self.name = name
-        command = [str(python), str(Path(__file__).with_name("framework_worker.py")), name]
+        command = [str(python), str(Path(__file__).with_name(script)), name]
         # Importing MindSpore sets OMP_NUM_THREADS outside os.environ. Inherited, it would limit PyTorch's threads.
         environment = {**os.environ, "BENCHMARK_DEVICE": device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self.process = subprocess.Popen(
