@@ -42,6 +42,8 @@ def _record_view(x: Node, target: Target) -> Node:
 
 def lower_reshape(node: Node, target: Target) -> Node:
     x = _get_viewed_input(node, target)
+    if not node.shape and (target.device, target.mode, node.dtype) == ("GPU", "graph", "bfloat16"):
+        raise TypeError("a graph on a GPU has no kernel that gives a bfloat16 scalar. Pass dtype=mindspore.float32.")
     if not node.shape:
         # ONNX has no Reshape to ().
         return call_like(node, get_primitive(ops.Squeeze), x)

@@ -10,6 +10,7 @@ from unittest import mock
 import cuda_emulation
 import fake_cuda
 import mindspore as ms
+import pytest
 from helpers import FunctionCell
 from mindspore import nn, ops
 
@@ -82,7 +83,7 @@ def launch_kernels():
     """MindSpore's own kernels cannot run here, so right results come from generated kernels on the right buffers."""
     devices.select_device("GPU")
     last_stream = ctypes.c_void_p.in_dll(ctypes.CDLL(fake_cuda.DRIVER_NAME), "last_stream")
-    cases = [create_full_case("cross_entropy"), create_full_case("huber", dtype="bfloat16")]
+    cases = [create_full_case("cross_entropy"), create_full_case("huber", dtype="bfloat16", reduction="none")]
     results = {}
     with mock.patch.dict(os.environ, MINDSPORE_LOSSES_CUDA="1"):
         for mode, case in product(devices.MODES, cases):
@@ -92,6 +93,17 @@ def launch_kernels():
             stream_tag = last_stream.value and ctypes.c_long.from_address(last_stream.value).value
             results[f"{case.loss}, {mode}"] = [failure, stream_tag]
         return results, count_host_waits(SampleInput(create_default_case("huber")))
+
+
+def reduce_bfloat16_in_a_graph():
+    """The error for the default result dtype, and the dtype of the result with the option that the error names."""
+    devices.select_device("GPU")
+    sample = SampleInput(create_default_case("huber", dtype="bfloat16"))
+    with mock.patch.dict(os.environ, MINDSPORE_LOSSES_CUDA="1"), devices.use_mode("graph"):
+        value, _ = accuracy.TrainingStep(sample.info.loss_class(dtype=ms.float32))(*sample.create_tensors())
+        with pytest.raises(TypeError) as error:
+            sample.create_loss()(*sample.create_tensors())
+    return str(error.value), value.asnumpy().dtype.name
 
 
 if __name__ == "__main__":

@@ -42,3 +42,10 @@ def test_every_op_has_a_gpu_kernel(run_task, backend_name):
 @pytest.mark.slow
 def test_dynamic_shapes_compile_for_the_gpu(run_task):
     assert run_task("compile_dynamic_shapes", "composed") == dict.fromkeys(LOSSES, "MindSpore kernels")
+
+
+@pytest.mark.slow
+def test_bfloat16_scalar_in_a_graph_needs_another_result_dtype(run_task):
+    message, dtype = run_task("reduce_bfloat16_in_a_graph")
+    assert "Pass dtype=mindspore.float32" in message
+    assert dtype == "float32"
