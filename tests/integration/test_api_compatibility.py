@@ -18,6 +18,7 @@ from helpers import (
     get_python_output,
     make_normal,
     make_tensor,
+    parametrize_losses,
     select_losses,
 )
 from mindspore import Parameter, nn, ops
@@ -257,7 +258,7 @@ def test_copied_subclass_keeps_get_loss(copy_loss, mode):
     assert_close(copy_loss(loss)(make_tensor([1, 3]), make_tensor([0, 0])), 8)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@parametrize_losses()
 def test_unpickled_loss_has_no_parameter_and_does_not_write_to_inputs(name, backend):
     sample = SampleInput(create_full_case(name))
     original, inputs = sample.create_loss(), sample.create_tensors()

@@ -217,8 +217,8 @@ def test_every_replacement_has_a_generator():
 @pytest.mark.parametrize(
     "seeds",
     [
-        range(10),
-        pytest.param(range(10, 30), marks=pytest.mark.slow),
+        range(3),
+        pytest.param(range(3, 30), marks=pytest.mark.slow),
         pytest.param(range(30, 70), marks=[pytest.mark.slow, pytest.mark.exhaustive]),
     ],
     ids=["short", "medium", "long"],

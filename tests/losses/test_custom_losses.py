@@ -51,6 +51,7 @@ class FormulaOnTensors(nn.Cell):
         return self.loss.formula(x - y, x, y)
 
 
+@pytest.mark.slow_on_fallback_backends
 def test_traced_formula_matches_tensor_ops(all_modes_and_backends):
     x, y, loss = make_normal(50), make_normal(50, seed=1), AllFunctionsLoss("none")
     assert trace_formula(loss.formula).formula is not None

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_matches_reference, select_losses, skip_unsupported_dtype
+from helpers import assert_matches_reference, parametrize_losses, select_losses, skip_unsupported_dtype
 
 from mindspore_losses._testing import (
     LOSSES,
@@ -35,7 +35,7 @@ def test_dtypes_match_reference(name, dtype, backend):
     assert_matches_reference(create_default_case(name, dtype=dtype))
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@parametrize_losses(is_sampled=False)
 @pytest.mark.slow_on_fallback_backends
 def test_reductions_match_reference(name, backend):
     info = LOSSES[name]
@@ -58,8 +58,7 @@ def test_axis_matches_reference(name, backend):
 
 
 @pytest.mark.parametrize("name", select_losses(lambda info: info.extra_cases))
-@pytest.mark.slow_in_graph_mode
-@pytest.mark.slow_on_fallback_backends
+@pytest.mark.slow
 @pytest.mark.one_fallback
 def test_extra_cases_match_reference(name, all_modes_and_backends):
     for fields in LOSSES[name].extra_cases:

@@ -5,7 +5,7 @@ import mindspore as ms
 import numpy as np
 import pytest
 from domain_cases import REJECTED_CASES
-from helpers import assert_matches_reference, assert_training_step_matches_reference, make_tensor
+from helpers import assert_matches_reference, assert_training_step_matches_reference, make_tensor, parametrize_losses
 from ptx_assembly import get_local_memory_bytes
 
 from mindspore_losses import SSIMLoss, explain
@@ -38,7 +38,7 @@ def assert_cuda_matches_reference(mode, case):
         assert_matches_reference(case)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@parametrize_losses()
 def test_loss_with_every_option_matches_reference(name):
     assert_cuda_matches_reference("eager", create_full_case(name))
 

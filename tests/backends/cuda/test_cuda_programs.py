@@ -28,9 +28,8 @@ def get_kernels(graph):
     return [launch.kernel for launch in compile_program(graph).launches]
 
 
-@pytest.mark.parametrize(
-    "architecture", ["sm_70", *(pytest.param(f"sm_{number}", marks=pytest.mark.slow) for number in (90, 120))]
-)
+@pytest.mark.parametrize("architecture", ["sm_70", "sm_90", "sm_120"])
+@pytest.mark.slow
 def test_kernels_assemble_without_spills(architecture):
     graphs = {**GRAPHS, **LARGE_GRAPHS}
     names = {kernel: name for name, create_graph in graphs.items() for kernel in get_kernels(create_graph())}

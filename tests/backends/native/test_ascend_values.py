@@ -210,6 +210,7 @@ CONSTRAINT_CHECKS = {
 
 
 @pytest.mark.parametrize("check", CONSTRAINT_CHECKS)
+@pytest.mark.slow
 def test_constraint_is_sufficient_and_necessary(check, select_chip, monkeypatch):
     names, chip = CONSTRAINT_CHECKS[check]
     select_chip(chip)
