@@ -70,6 +70,7 @@ class _EagerPlan:
         call, backend = loss.call, loss.selection.backend
         self._call, self._lower = call, backend.lower
         sources = [x for index, x in enumerate(call.arguments) if index in indices and x is not None]
+        self._sources = sources
         # On another device, reading the output's gradient would wait for the device.
         policy = ResidualPolicy(backend.is_fused, owns_residuals=True, skips_unit_scaling=call.target.device == "CPU")
         scale = F.create_input("assumed_scale", (), "float64") if is_scaled else F.create_constant(1, "float64")
@@ -105,6 +106,11 @@ class _EagerPlan:
         ]
         with attribute_errors_to(self._call.config.variant.caller):
             gradients = self._plan.define_gradients(grad_outputs)
+        # MindSpore would replace None by zeros, which version 2.7 cannot create in bfloat16.
+        gradients = [
+            F.create_constant(0, x.dtype, x.shape) if gradient is None and x.dtype == "bfloat16" else gradient
+            for x, gradient in zip(self._sources, gradients, strict=True)
+        ]
         outputs = {position: x for position in positions if (x := gradients[position]) is not None}
         function = _compile_graph(self._call, [*grad_outputs, *self._plan.residuals], [*outputs.values()], self._lower)
         if self._call.target.autocast_dtype or self._call.target.has_amp_strategy:
