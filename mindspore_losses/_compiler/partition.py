@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from . import functions as F
 from .ir import Graph, Node, Op, sort_topologically
+from .shapes import is_known
 
 
 def _group_by_shared_nodes(roots: Sequence[Node], boundary: set[Node]) -> list[list[Node]]:
@@ -37,7 +38,7 @@ def partition_graph(
         is_view = root.op is Op.RESHAPE and root.inputs[0] in boundary
         is_free = root in boundary or root.is_host_scalar or is_view
         # Without unfused ops, one part also makes the copies of the inputs that are outputs.
-        if not is_free or not consumed:
+        if not is_free or (not consumed and is_known(root.shape)):
             roots_by_depth[depths[root]].append(root)
     replacements: dict[Node, Node] = {}
     for _, roots in sorted(roots_by_depth.items()):

@@ -284,3 +284,16 @@ def test_rare_classes_keep_their_gradient_under_amp(outlier, mode, backend):
     errors = np.linalg.norm((gradient - expected)[is_rare], axis=0) / np.linalg.norm(expected[is_rare], axis=0)
     assert np.isfinite(gradient).all()
     assert errors.max() < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.cpu_backend
+@pytest.mark.parametrize("mode", ["graph"], indirect=True)
+def test_dynamic_token_count_with_a_constant_output_gradient(mode):
+    step = FunctionCell(ms.value_and_grad(LinearCrossEntropyLoss(), 0))
+    weight = make_tensor([[1, -1], [0, 0]])
+    step.set_inputs(ms.Tensor(shape=[None, 2], dtype=ms.float32), weight, ms.Tensor(shape=[None], dtype=ms.int32))
+    for row_count in (2, 5):
+        value, gradient = step(make_tensor(np.ones((row_count, 2))), weight, make_tensor(np.zeros(row_count), "int32"))
+        assert_close(value, np.log(2))
+        assert_close(gradient, np.tile([-0.5, 0.5], (row_count, 1)) / row_count)
