@@ -6,6 +6,7 @@ from contextlib import suppress
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, mint, nn, ops
+from mindspore.common.api import _pynative_executor
 
 import mindspore_losses as losses
 from mindspore_losses import explain, fuse
@@ -31,15 +32,19 @@ def flatten_arrays(results):
     return [results.asnumpy() if isinstance(results, Tensor) else np.asarray(results)]
 
 
+def discard_pending_errors():
+    """MindSpore's dispatch threads may report an eager op's error a second time, in a later op."""
+    for _ in range(3):
+        with suppress(TypeError, ValueError, RuntimeError):
+            _pynative_executor.sync()
+
+
 def describe_error(function, *inputs):
     """The type and the first line of the call's error, or None."""
     try:
         flatten_arrays(run_in_mode(function, *inputs))
     except (TypeError, ValueError, RuntimeError) as error:
-        # MindSpore's dispatch threads may report an eager op's error a second time, in a later op.
-        for _ in range(2):
-            with suppress(TypeError, ValueError, RuntimeError):
-                (ops.ones(1) + 1).asnumpy()
+        discard_pending_errors()
         return type(error), str(error).splitlines()[0]
     return None
 

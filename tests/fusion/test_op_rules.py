@@ -130,9 +130,11 @@ def test_dtypes_are_promoted_as_by_the_op(expression):
     function, random, fused_count = define_source("x, y", f"return {expression}"), np.random.default_rng(0), 0
     is_binary = op_expressions.PROMOTIONS.index(expression) < 8
     for dtypes in itertools.product(DTYPES, DTYPES if is_binary else ("float16", "int32")):
+        if "x.max()" in expression and dtypes[0] == "bool":
+            # The kernel fails before its result is allocated, and MindSpore may still launch the op that reads it.
+            continue
         inputs = [Tensor(random.integers(0, 4, 12).astype(dtype)) for dtype in dtypes]
-        # The first error may be that of the previous dtypes, which MindSpore's dispatch threads can report late.
-        if describe_error(function, *inputs) and (error := describe_error(function, *inputs)):
+        if error := describe_error(function, *inputs):
             assert describe_error(fuse(function), *inputs) == error
             continue
         expected = flatten_arrays(function(*inputs))
