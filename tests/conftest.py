@@ -46,6 +46,7 @@ def require_cpu_backend():
 def pytest_addoption(parser):
     parser.addoption("--device", choices=devices.DEVICES, help="the device to test; by default the best one present")
     parser.addoption("--exhaustive", action="store_true", help="run every case of the slow tier, not a sample")
+    parser.addoption("--shard", metavar="INDEX/COUNT", help="run every COUNT-th case of each test, and at least one")
 
 
 def pytest_configure(config):
@@ -112,8 +113,28 @@ def sample_slow_items(items):
     return [item for item in items if item not in omitted and not is_exhaustive(item)]
 
 
-@pytest.hookimpl(tryfirst=True)
+def select_shard(items, shard_index, shard_count):
+    """The shards together hold every item, and each holds a case of every test function."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.path, item.originalname].append(item)
+    selected = set()
+    for group in groups.values():
+        step = min(shard_count, len(group))
+        selected.update(group[shard_index % step :: step])
+    return [item for item in items if item in selected]
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    select_items(config, items)
+    # pytest applies `-m` and `-k` here.
+    yield
+    if shard := config.getoption("shard"):
+        items[:] = select_shard(items, *map(int, shard.split("/")))
+
+
+def select_items(config, items):
     preferred_backend, *fallback_backends = devices.BACKENDS[config.device]
     selected_items = []
     for item in items:
