@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Generator, Iterable, Mapping
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 from . import decompositions as D
@@ -60,7 +61,9 @@ def _compute_safe_reciprocal(x: Node) -> Node:
 
 def _compute_slice_vjp(gradient: Node, node: Node, x: Node) -> Node:
     axis, start, size = node.attributes
-    return F.pad_axis(gradient, axis, start, x.shape[axis] - start - size)
+    pad = partial(F.pad_axis, axis=axis, before=start, after=x.shape[axis] - start - size)
+    # The two slices of a difference then pad one tensor.
+    return -pad(gradient.inputs[0]) if gradient.op is Op.NEG else pad(gradient)
 
 
 def _compute_transpose_vjp(gradient: Node, node: Node, x: Node) -> Node:

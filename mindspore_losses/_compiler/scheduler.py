@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .ir import Graph, Op
 from .loop_ir import Buffer, Schedule
 from .ops import PRIMITIVE_OPS
+from .scheduling.expressions import Expression
 from .scheduling.grouping import TaskGroup, find_groups
 from .scheduling.lowering import Lowering
 from .scheduling.stages import build_group
@@ -19,6 +20,8 @@ class SchedulerOptions(NamedTuple):
     max_private_size: int
     # Whether a stage stores a costly value, such as softmax's exponential, that a later stage of its group also needs.
     stores_costly_values: bool
+    # Whether a failed range check raises an error, so that one stage need do it. Otherwise it gives NaN to each reader.
+    raises_range_errors: bool = False
 
 
 def _mark_local_buffers(groups: list[TaskGroup]) -> None:
@@ -36,4 +39,6 @@ def create_schedule(graph: Graph, options: SchedulerOptions) -> Schedule:
     lowering = Lowering(graph)
     groups = find_groups(lowering.tasks, options.max_private_size)
     _mark_local_buffers(groups)
-    return Schedule([build_group(group, options.stores_costly_values) for group in groups], lowering.error_messages)
+    emitted_checks = set[Expression]() if options.raises_range_errors else None
+    loops = [build_group(group, options.stores_costly_values, emitted_checks) for group in groups]
+    return Schedule(loops, lowering.error_messages)

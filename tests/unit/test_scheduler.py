@@ -119,6 +119,16 @@ def test_adding_an_axis_after_a_broadcast_costs_no_pass():
     assert describe_passes(create_value_graph(F.reduce_max(F.reshape(x + bias, (6, 4, 1)), (-2,)))) == ["[6, 4] max"]
 
 
+@pytest.mark.parametrize(("raises_range_errors", "expected_count"), [(True, 1), (False, 2)])
+def test_range_check_is_repeated_only_where_it_gives_nan(raises_range_errors, expected_count):
+    x = F.create_input("x", (1000,), "float32")
+    checked = F.check_range(x, 0, 1, "%.8g")
+    graph = Graph((x,), (checked / F.reduce_sum(checked, None),))
+    groups = create_schedule(graph, SchedulerOptions(1 << 20, True, raises_range_errors)).groups
+    ops = [item.op for group in groups for stage in group.stages for item in stage.instructions]
+    assert ops.count(Op.CHECK_RANGE) == expected_count
+
+
 def test_residual_output_is_written_once():
     x, _ = create_inputs((7, 9))
     row_max = F.reduce_max(x, (-1,))

@@ -31,7 +31,7 @@ _ArrayLayout = tuple[tuple[int, ...], np.dtype[Any], int]
 def schedule_graph(graph: Graph) -> Schedule:
     if any(node.op is Op.NORM for node in sort_topologically(graph.outputs)):
         graph = Graph(graph.inputs, decompose_nodes(graph.outputs, SCHEDULED_OPS, {Op.NORM: decompose_norm_in_float64}))
-    options = SchedulerOptions(tuning.MAX_PRIVATE_SIZE, stores_costly_values=True)
+    options = SchedulerOptions(tuning.MAX_PRIVATE_SIZE, stores_costly_values=True, raises_range_errors=True)
     return create_schedule(unroll_short_axes(graph), options)
 
 

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from ..dtypes import FLOAT_DTYPES
+from ..ir import Op
 from ..loop_ir import (
     HIGH_COST,
     Buffer,
@@ -37,8 +38,14 @@ def _encode_constant(value: float, dtype: str) -> int:
 
 
 class _StageBuilder:
-    def __init__(self, tasks: list[Task], rank: int, computed_by: dict[Expression, "_StageBuilder"] | None) -> None:
-        self._tasks, self._rank, self._computed_by = tasks, rank, computed_by
+    def __init__(
+        self,
+        tasks: list[Task],
+        rank: int,
+        computed_by: dict[Expression, "_StageBuilder"] | None,
+        emitted_checks: set[Expression] | None,
+    ) -> None:
+        self._tasks, self._rank, self._computed_by, self._emitted_checks = tasks, rank, computed_by, emitted_checks
         self._shape = tasks[0].shape
         self._operands: dict[BufferView, int] = {}
         self._instructions: list[Instruction] = []
@@ -82,7 +89,13 @@ class _StageBuilder:
 
     def _add_expression(self, root: Expression) -> int:
         for expression in traverse_expression(root, lambda x: x in self._indices or bool(self._find_producer(x))):
-            if expression not in self._indices:
+            if expression in self._indices:
+                continue
+            if self._emitted_checks and expression in self._emitted_checks:
+                self._indices[expression] = self._indices[expression.arguments[0]]
+            else:
+                if expression.op is Op.CHECK_RANGE and self._emitted_checks is not None:
+                    self._emitted_checks.add(expression)
                 self._indices[expression] = len(self._instructions)
                 self._instructions.append(self._create_instruction(expression))
         return self._indices[root]
@@ -146,11 +159,12 @@ def _merge_axes(group: Group) -> None:
         ]
 
 
-def build_group(task_group: TaskGroup, stores_costly_values: bool) -> Group:
+def build_group(task_group: TaskGroup, stores_costly_values: bool, emitted_checks: set[Expression] | None) -> Group:
+    """`emitted_checks` holds the range checks of the earlier stages, which no stage repeats. None repeats them."""
     rank = max(1, *(len(task.shape) for task in task_group.tasks))
     computed_by: dict[Expression, _StageBuilder] | None = {} if stores_costly_values else None
     # A later builder can add a store to an earlier one.
-    builders = [_StageBuilder(tasks, rank, computed_by) for tasks in task_group.find_stages()]
+    builders = [_StageBuilder(tasks, rank, computed_by, emitted_checks) for tasks in task_group.find_stages()]
     shared = tuple(axis in task_group.shared_axes for axis in range(-rank, 0))
     group = Group([builder.build_stage() for builder in builders], shared)
     _merge_axes(group)

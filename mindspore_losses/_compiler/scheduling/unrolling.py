@@ -20,6 +20,8 @@ _MAX_COPY_COUNT = 16
 # A smaller tensor would not fill the loops that remain.
 _MIN_REMAINING_SIZE = 64
 _SHORT_ROW_LENGTH = 16
+# With more copies than this, a reduction over an outer axis gains nothing.
+_MAX_REDUCED_AXIS_SIZE = 4
 _REDUCTIONS = (Op.SUM, Op.MEAN, Op.MAX)
 
 
@@ -44,10 +46,13 @@ def _find_seeds(order: list[Node], axis: int) -> list[Node]:
     slice_counts = Counter(node.inputs[0] for node in layouts if node.op is Op.SLICE)
     seeds = [x for x in layouts if x.op is not Op.SLICE or slice_counts[x.inputs[0]] > 1]
     seeds += [x for x, count in slice_counts.items() if count > 1]
+    reductions = [x for x in order if x.op in _REDUCTIONS and x.attributes and x.attributes[-1] == axis]
     if axis == -2:
         # A tile spans this axis and the last one, and neither fills a vector.
-        reductions = (x for x in order if x.op in _REDUCTIONS and x.attributes and x.attributes[-1] == axis)
         seeds += [x.inputs[0] for x in reductions if 1 < x.shape[-1] < _SHORT_ROW_LENGTH]
+    if axis < -1:
+        # The totals then stay in registers.
+        seeds += [x.inputs[0] for x in reductions if x.inputs[0].shape[axis] <= _MAX_REDUCED_AXIS_SIZE]
     return seeds
 
 

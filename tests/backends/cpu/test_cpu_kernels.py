@@ -221,3 +221,23 @@ def test_outputs_may_be_inputs_constants_or_repeated():
     assert_program_is_correct(
         create_value_graph(x, F.reshape(x, (42,)), F.create_constant(3, x.dtype, (9,)), total, total)
     )
+
+
+@pytest.mark.parametrize("index", [0, 37, 99])
+@pytest.mark.parametrize(("neighbour", "invalid"), [(0.5, 1.5), (np.nan, -0.5), (-0.0, np.inf), (-0.005, -0.02)])
+def test_range_check_finds_one_value_beside_valid_ones(index, neighbour, invalid):
+    x = F.create_input("x", (100,), "float32")
+    program = cpu.compile_program(Graph((x,), (-F.check_range(x, -0.01, 1, "got %.2g"),)))
+    values = np.full(100, neighbour, np.float32)
+    np.testing.assert_array_equal(program.run([values.ctypes.data])[0], -values)
+    values[index] = invalid
+    with pytest.raises(ValueError, match=f"got {invalid}"):
+        program.run([values.ctypes.data])
+
+
+def test_reduction_over_a_short_outer_axis_takes_one_loop():
+    x = F.create_input("x", (5, 2, 1000), "float32")
+    program = cpu.compile_program(Graph((x,), (F.sqrt(F.reduce_sum(F.square(x), (-2,))),)))
+    values = np.random.default_rng(0).standard_normal(x.shape, np.float32)
+    assert program.describe_kernels() == ["[5, 1000] store"]
+    np.testing.assert_allclose(program.run([values.ctypes.data])[0][:, 0], np.linalg.norm(values, axis=1), 1e-6)

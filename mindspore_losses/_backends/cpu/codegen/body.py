@@ -46,6 +46,15 @@ class Position(NamedTuple):
     vector_count: int
 
 
+def _may_violate_range(vectors: list[Value], low: float, high: float) -> Value:
+    """As unsigned integers, the floats in [0, high] are the smallest. So one maximum tests both bounds."""
+    first = vectors[0]
+    if first.dtype != "float32" or not low <= 0 <= high:
+        return reduce(or_, (emit_range_violation(x, low, high) for x in vectors)).reduce_any()
+    largest = reduce(lambda a, b: a.call_intrinsic("umax", b), (x.bitcast("uint32") for x in vectors))
+    return (largest > first.to_value(high).bitcast("uint32")).reduce_any()
+
+
 class Body:
     def __init__(self, spec: KernelSpec, frame: Value, parameters: Value) -> None:
         self._spec, self._builder, self._frame = spec, frame.builder, frame
@@ -181,10 +190,11 @@ class Body:
 
     def _emit_range_check(self, instruction: Instruction, vectors: list[Value]) -> None:
         low, high, message_index = instruction.attribute
-        violations = [emit_range_violation(x, low, high) for x in vectors]
-        with emit_if(reduce(or_, violations).reduce_any(), likely=False):
-            for x, is_invalid in zip(vectors, violations, strict=True):
-                self._update_status(message_index, select(is_invalid, x, 0).cast("float64").bitcast("int64"))
+        with emit_if(_may_violate_range(vectors, low, high), likely=False):
+            violations = [emit_range_violation(x, low, high) for x in vectors]
+            with emit_if(reduce(or_, violations).reduce_any(), likely=False):
+                for x, is_invalid in zip(vectors, violations, strict=True):
+                    self._update_status(message_index, select(is_invalid, x, 0).cast("float64").bitcast("int64"))
 
     def _emit_gather(self, instruction: Instruction, labels: Value, column: Value) -> Value:
         """A label out of range reads class 0 and sets the status word."""
