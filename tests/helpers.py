@@ -20,6 +20,7 @@ NATIVE_CPU_LOSSES = {
     "cross_entropy",
     "softmax_cross_entropy",
     "bce",
+    "kl_div",
     "softmax_focal",
     "soft_dice",
     "ssim",

@@ -64,6 +64,8 @@ CONSTRAINTS = (
     KernelConstraint("LogSoftmaxGrad", ("GPU",), ("graph",), ranks=range(2, 3)),
     # The 910A and 310P clamp the probability at 1e-12, and not its logarithm at -100.
     KernelConstraint("BinaryCrossEntropy BinaryCrossEntropyGrad NanToNum", _FROM_910B),
+    # It bounds the denominator by 1e-12, as the definition does.
+    KernelConstraint("BinaryCrossEntropyGrad", ("CPU",)),
     # GE drops `reduction` and `log_target`. The NaN for a negative target would set a 910A's overflow flag.
     KernelConstraint("KLDiv", _FROM_910B, _NO_GE),
     KernelConstraint("KLDivLoss ReluGrad", (*_910A, *_910B), ("graph", "GE")),
@@ -73,6 +75,8 @@ CONSTRAINTS = (
     # Filters need all 24 bits. The 910A and 310P multiply in float16, and convolutions on accelerators in 11 bits.
     KernelConstraint("MatMulExt", _FROM_910B, ranks=range(2, MAX_RANK + 1)),
     KernelConstraint("Conv2D", ("CPU",), ranks=range(2, MAX_RANK + 1)),
+    # They start from a row's first element, and compare with < or >. So only a leading NaN is kept.
+    KernelConstraint("ArgMaxWithValue ArgMinWithValue", ("CPU",)),
     # Elsewhere it cancels near 0.
     KernelConstraint("Tanh", _FROM_910B, ranks=_ANY_RANK),
     # Its relative error reaches 3.6e-4 on the 910B, and it cancels near 0 on older chips.

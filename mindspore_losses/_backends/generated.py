@@ -17,7 +17,12 @@ from .._compiler.ir import Graph, Node, Op, sort_topologically
 from .._compiler.ops import OP_INFOS, VALUE_DECOMPOSITIONS, decompose_nodes
 from .._compiler.partition import partition_graph
 from .._compiler.shapes import is_known
-from .._definitions.probability import compute_bce_terms, compute_first_order_bce_terms
+from .._definitions.probability import (
+    compute_bce_terms,
+    compute_first_order_bce_terms,
+    compute_first_order_kl_terms,
+    compute_kl_terms,
+)
 from .._definitions.softmax import compute_confident_cross_entropy, compute_cross_entropy_terms
 from . import composed
 from .aot import launch
@@ -32,6 +37,7 @@ _logger = logging.getLogger("mindspore_losses")
 _LOWERINGS: dict[Callable[..., Node], Callable[..., Node]] = {
     compute_cross_entropy_terms: compute_confident_cross_entropy,
     compute_bce_terms: compute_first_order_bce_terms,
+    compute_kl_terms: compute_first_order_kl_terms,
 }
 
 

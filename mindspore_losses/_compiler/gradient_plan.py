@@ -16,6 +16,7 @@ _MIN_PACKED_SIGN_COUNT = 1 << 17
 # Costs of a byte. A residual is written and read, and takes memory; an input that may be read again is only read.
 _RESIDUAL_COST, _INPUT_COST, _COPIED_INPUT_COST = 5, 2, 6
 _UNSAVEABLE_COST = 1 << 62
+_RESIDUAL_PREFIX = "residual_"
 _STRIDED_OPS = (Op.SLICE, Op.PAD, Op.TRANSPOSE, Op.JOIN, Op.CORRELATE, Op.CENTRAL_MOMENT)
 _VIEW_OPS = (Op.RESHAPE, Op.SLICE, Op.TRANSPOSE, Op.BROADCAST, Op.DEPEND, Op.STOP_GRADIENT)
 
@@ -79,6 +80,10 @@ def _drop_terms(
     kept = iter(F.substitute_nodes(roots, {x: F.create_constant(0, x.dtype, x.shape) for x in dropped}))
     results = [None if x is None else next(kept) for x in gradients]
     return [None if x in dropped else result for x, result in zip(gradients, results, strict=True)]
+
+
+def is_residual(node: Node) -> bool:
+    return node.op is Op.INPUT and node.attributes.startswith(_RESIDUAL_PREFIX)
 
 
 def is_input_alias(node: Node) -> bool:
@@ -148,7 +153,7 @@ def _split_graph(
     else:
         cut = find_min_cut(costs, edges, sources, sinks)
     saved = [node for node in cut if policy.owns_residuals or node.op is not Op.INPUT]
-    residuals = [F.create_input(f"residual_{index}", x.shape, stored[x].dtype) for index, x in enumerate(saved)]
+    residuals = [F.create_input(f"{_RESIDUAL_PREFIX}{i}", x.shape, stored[x].dtype) for i, x in enumerate(saved)]
     reads = {node: F.cast(residual, node.dtype) for node, residual in zip(saved, residuals, strict=True)}
     remaining = iter(F.substitute_nodes(gradient_nodes, reads))
     return GradientPlan(

@@ -93,16 +93,31 @@ def _compute_triplet_margin(
     return reducer.finalize_result(result, terms.shape, inputs.get_result_dtype(*embeddings))
 
 
-def _normalize_embedding(x: Node) -> Node:
+def _compute_inverse_norm(x: Node) -> Node:
     norm = F.reduce_norm(x, _FEATURE_AXES)
     # Above this norm the epsilon is lost to rounding, and the square could overflow.
     is_large = norm > 1e3
-    return x * (1 / F.select(is_large, norm, F.sqrt(F.square(F.select(is_large, 0, norm)) + _COSINE_EPSILON)))
+    return 1 / F.select(is_large, norm, F.sqrt(F.square(F.select(is_large, 0, norm)) + _COSINE_EPSILON))
+
+
+def _compute_cosine_vjp(
+    grad_output: Node, x: Node, y: Node, cosines: Node, unit_x: Node, unit_y: Node, x_factor: Node, y_factor: Node
+) -> tuple[Node, Node]:
+    # The chain rule would sum over the features again, for the cosine that is already known.
+    x_scale, y_scale = grad_output * x_factor, grad_output * y_factor
+    return unit_y * x_scale - unit_x * (cosines * x_scale), unit_x * y_scale - unit_y * (cosines * y_scale)
+
+
+def _compute_cosines(x: Node, y: Node) -> Node:
+    x_factor, y_factor = _compute_inverse_norm(x), _compute_inverse_norm(y)
+    unit_x, unit_y = x * x_factor, y * y_factor
+    cosines = F.reduce_sum(unit_x * unit_y, _FEATURE_AXES)
+    return F.custom_vjp(cosines, _compute_cosine_vjp, (x, y), (cosines, unit_x, unit_y, x_factor, y_factor))
 
 
 def _compute_cosine_embedding(first: Node, second: Node, labels: Node, *, reducer: Reducer, margin: Node) -> Node:
     layout, (x, y) = _arrange_embeddings(first, second)
-    cosines = layout.restore_positions(F.reduce_sum(_normalize_embedding(x) * _normalize_embedding(y), _FEATURE_AXES))
+    cosines = layout.restore_positions(_compute_cosines(x, y))
     signs = F.stop_gradient(inputs.promote(labels, x.dtype))
     negative_terms = F.select(F.equal(signs, -1), F.relu(cosines - F.cast(margin, x.dtype)), 0)
     terms = F.select(F.equal(signs, 1), 1 - cosines, negative_terms)

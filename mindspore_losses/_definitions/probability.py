@@ -84,6 +84,15 @@ def compute_kl_terms(x: Node, y: Node, log_target: bool) -> Node:
     return attach_derivatives(target * log_ratio, (x, -target), (y, label_derivative))
 
 
+def compute_first_order_kl_terms(x: Node, y: Node, log_target: bool) -> Node:
+    """`compute_kl_terms` for a back end that may take the logarithm of any number, and then discard it."""
+    if log_target:
+        return compute_kl_terms(x, y, log_target).inputs[0]
+    log_ratio = F.log(y) - x
+    terms = y * F.select(y > 0, log_ratio, 0)
+    return attach_derivatives(terms, (x, -F.relu(y)), (y, F.select(y <= 0, 0, log_ratio + 1)))
+
+
 def _compute_kl_divergence(
     logits: Node, labels: Node, mask: Node | None, *, reducer: Reducer, log_target: bool = False
 ) -> Node:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from mindspore import Tensor, get_context, nn, ops, value_and_grad
+from mindspore import GRAPH_MODE, Tensor, get_context, nn, ops, value_and_grad
 
 from .catalog import LOSSES
 from .edge_cases import EdgeCase
@@ -58,7 +58,7 @@ def _compare_tensor(result: Tensor, expected: Array | TermSum, dtype: str, toler
 def rounds_intermediate_values(sample: SampleInput) -> bool:
     if not sample.info.has_public_class:
         # In a graph without generated kernels, MindSpore adds the rounded gradients of the function's results.
-        return True
+        return bool(get_context("mode") == GRAPH_MODE)
     return sample.info.has_half_precision_matmul and get_context("device_target") != "CPU"
 
 

@@ -46,8 +46,20 @@ def _apply_gate(like: Node, x: Node, gate: Node) -> Node:
     return call_like(like, get_primitive(kernels.ReluGrad), *operands)
 
 
-def _rewrite_select(node: Node) -> Node:
+def _find_positive_operand(condition: Node) -> Node | None:
+    """x, for the condition x > 0."""
+    is_match = condition.op is Op.LESS and F.is_constant(condition.inputs[0], 0)
+    return condition.inputs[1] if is_match and condition.inputs[1].dtype == "float32" else None
+
+
+def _rewrite_select(node: Node, target: Target) -> Node:
     condition, first, second = node.inputs
+    operand = _find_positive_operand(condition)
+    if operand is not None and F.is_constant(second, 0):
+        return _apply_gate(node, first, operand)
+    # The forms differ in their derivative at 0.
+    if operand is second and first is -second and not target.needs_differentiable_ops:
+        return -abs(second)
     gate = F.stop_gradient(_convert_condition(condition))
     parts = [
         # A finite constant needs no protection against NaN, and so no expansion.
@@ -108,8 +120,9 @@ def _rewrite_first_order_op(node: Node, target: Target) -> Node | None:
         return faster
     if node.op is Op.BROADCAST and not node.inputs[0].is_host_scalar:
         return _rewrite_broadcast(node)
-    # In a graph, these two broadcast quickly by themselves.
-    if node.op in (Op.MAXIMUM, Op.MINIMUM) or (node.op in (Op.ADD, Op.MUL) and target.mode == "eager"):
+    # Arithmetic broadcasts quickly by itself only in a graph with known shapes.
+    is_slow = node.op in (Op.ADD, Op.SUB, Op.MUL) and (target.mode == "eager" or not is_known(node.shape))
+    if is_slow or node.op in (Op.MAXIMUM, Op.MINIMUM):
         return _expand_operands(node)
     if node.op is Op.PAD and is_known(node.shape) and node.size <= 2 * node.inputs[0].size:
         return _rewrite_pad(node)
@@ -145,6 +158,6 @@ def rewrite_for_cpu(node: Node, target: Target) -> Node | None:
     if node.op is Op.SIGN and kernels.AbsGrad:
         return _compute_sign(node.inputs[0])
     if node.op is Op.SELECT and kernels.ReluGrad and kernels.IS_RELU_GRAD_DIFFERENTIABLE:
-        return _rewrite_select(node)
+        return _rewrite_select(node, target)
     is_first_order = not target.needs_differentiable_ops and len(node.shape) <= MAX_RANK
     return _rewrite_first_order_op(node, target) if is_first_order else None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from mindspore import Tensor, ops
 
 from ..._compiler import functions as F
+from ..._compiler.gradient_plan import is_residual
 from ..._compiler.ir import Graph, Node, Op
 from ..._compiler.ops import VALUE_DECOMPOSITIONS, decompose_nodes
 from ..._compiler.recursion import memoize_iteratively, visit_all
@@ -180,6 +181,5 @@ def lower_graph(graph: Graph, target: Target, *, is_differentiable: bool = False
     outputs = decompose_nodes(graph.outputs, (Op.SCATTER,), {} if is_differentiable else VALUE_DECOMPOSITIONS)
     outputs = outputs if target.is_exporting else simplify_nodes(outputs)
     if target.mode == "graph":
-        residuals = (x for x in graph.inputs if x.attributes.startswith("residual"))
-        outputs = separate_constant_products(outputs, [*graph.inputs[:1], *residuals])
+        outputs = separate_constant_products(outputs, [*graph.inputs[:1], *filter(is_residual, graph.inputs)])
     return Graph(graph.inputs, tuple(map(visit, outputs)))

@@ -16,7 +16,7 @@ from ..._compiler.shapes import is_known, is_static
 from ..constraints import supports_kernels
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
-from .reductions import replace_if_empty
+from .reductions import find_row_extrema, replace_if_empty
 
 # It stays out of range when vmap adds the offset of a batch.
 _INVALID_INDEX = 2**30
@@ -25,8 +25,8 @@ _INVALID_INDEX = 2**30
 def _validate_on_host(x: Tensor, check: RangeCheck) -> Tensor:
     """A kernel's error arrives asynchronously in eager mode, where it can abort the process during a later op."""
     values = x.asnumpy()
-    for find_extremum in (np.fmin, np.fmax):
-        extremum = find_extremum.reduce(values, None, initial=0)
+    for find_extremum, bound in ((np.fmin, check.low), (np.fmax, check.high)):
+        extremum = find_extremum.reduce(values, None, initial=0) if isfinite(bound) else 0
         if extremum < check.low or extremum > check.high:
             raise ValueError(check.error_text.replace("%.8g", f"{extremum:.8g}"))
     return x
@@ -50,11 +50,11 @@ _get_failing_kernel = cache(_FailingKernel)
 
 
 def _compute_extremum(x: Node, primitive_class: type, target: Target) -> Node:
-    has_rows = len(x.shape) > 1 and is_known(x.shape) and x.dtype == "float32"
-    if has_rows and target.device == "CPU" and not (target.is_exporting or target.needs_differentiable_ops):
-        # These kernels are several times as fast as the reductions.
-        find_extrema = ops.ArgMinWithValue if primitive_class is ops.ReduceMin else ops.ArgMaxWithValue
-        x = F.get_item(F.call(get_primitive(find_extrema, -1), x), 1, x.shape[:-1], x.dtype)
+    if len(x.shape) > 1 and is_static(x.shape) and is_known(x.shape[-1:]):
+        extrema = find_row_extrema(
+            x, "ArgMinWithValue" if primitive_class is ops.ReduceMin else "ArgMaxWithValue", target
+        )
+        x = x if extrema is None else extrema
     flat = F.reshape(x, (x.size if is_static(x.shape) else -1,))
     extremum = F.call(get_primitive(primitive_class, True), flat, F.create_literal((0,)), shape=(1,), dtype=x.dtype)
     return (

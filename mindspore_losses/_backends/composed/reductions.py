@@ -21,6 +21,13 @@ def replace_if_empty(result: Tensor, x: Tensor, empty_result: Tensor) -> Tensor:
     return ops.select(ops.scalar_to_tensor(ops.size(x), empty_result.dtype) > 0, result, empty_result)
 
 
+def find_row_extrema(x: Node, kernel: str, target: Target) -> Node | None:
+    """The extrema along the last axis, where `kernel` may run. It is five times as fast as ReduceMax or ReduceMin."""
+    if target.is_exporting or target.needs_differentiable_ops or not supports_kernels(kernel, x, target):
+        return None
+    return F.get_item(F.call(get_primitive(getattr(ops, kernel), -1, True), x), 1, (*x.shape[:-1], 1), x.dtype)
+
+
 def lower_reduction(node: Node, target: Target) -> Node:
     return F.replace_empty_result(_call_reduction(node, target), node.inputs[0], nan if node.op is Op.MEAN else 0)
 
@@ -52,9 +59,7 @@ def _call_reduction(node: Node, target: Target) -> Node:
     if is_first_order_eager and kernel and supports_kernels(kernel, source, target):
         like = F.create_constant(0, x.dtype, shape)
         return F.reshape(call_kernel(like, kernel, source, reduced_axes, True), node.shape)
-    is_row_maximum = node.op is Op.MAX and reduced_axes.attributes == (len(sizes) - 1,) and x.dtype == "float32"
-    if target.device == "CPU" and is_row_maximum and not target.needs_differentiable_ops:
-        # Five times as fast as ReduceMax.
-        results = F.call(get_primitive(ops.ArgMaxWithValue, -1, True), source)
-        return F.reshape(F.get_item(results, 1, shape, x.dtype), node.shape)
+    is_row_maximum = node.op is Op.MAX and reduced_axes.attributes == (len(sizes) - 1,)
+    if is_row_maximum and (maxima := find_row_extrema(source, "ArgMaxWithValue", target)) is not None:
+        return F.reshape(maxima, node.shape)
     return F.reshape(F.call(primitive, source, reduced_axes, shape=shape, dtype=x.dtype), node.shape)

@@ -12,7 +12,12 @@ from ..._compiler.decompositions import clamp_value, get_max_finite
 from ..._compiler.ir import Node
 from ..._definitions.binary import apply_weight, compute_bce_with_logits_terms, compute_binary_entropy
 from ..._definitions.focal import modulate_binary_entropy
-from ..._definitions.probability import compute_bce_terms, compute_first_order_bce_terms, compute_kl_terms
+from ..._definitions.probability import (
+    compute_bce_terms,
+    compute_first_order_bce_terms,
+    compute_first_order_kl_terms,
+    compute_kl_terms,
+)
 from ..composed.primitives import call_kernel, call_like, get_primitive
 from ..constraints import find_violation, supports_kernels
 from ..target import Target
@@ -55,6 +60,17 @@ def _compute_ascend_bce_gradient(
     return call_kernel(x, "BinaryCrossEntropyWithLogitsBackward", grad_output, x, y, *weights, reduction)
 
 
+def _compute_unit_log1p(x: Node) -> Node:
+    """For x in [-1, 1]. Below -0.5 the sum is exact, and above it the correction needs no division."""
+    return F.log(1 + x) + (x + (1 - (1 + x)))
+
+
+def _compute_cpu_bce_value(reduction: str, x: Node, y: Node, weight: Node) -> Node:
+    """The CPU's kernel is not vectorized, and takes longer than these ops."""
+    terms = (F.cast(x > 0, x.dtype) - y) * x + _compute_unit_log1p(F.exp(-abs(x)))
+    return terms * (weight * OVERFLOW_FACTOR)
+
+
 def _compute_portable_bce_value(reduction: str, x: Node, y: Node, weight: Node, *pos_weight: Node) -> Node:
     # The vmap rule fails on a weight of None, and the CPU's kernel takes twice as long if a weight broadcasts.
     ones = call_like(x, get_primitive(ops.OnesLike), x)
@@ -79,6 +95,8 @@ def lower_bce_with_logits(
         return reason
     # The sum of the CPU's kernel loses digits.
     kernels = KernelPair(_compute_portable_bce_value, _compute_portable_bce_gradient, can_reduce=False)
+    if target.device == "CPU" and pos_weight is None:
+        kernels = kernels._replace(compute_value=_compute_cpu_bce_value)
     if supports_kernels("BinaryCrossEntropyWithLogitsBackward", x, target):
         factor = 1 if target.has_legacy_ascend_chip else OVERFLOW_FACTOR
         kernels = KernelPair(partial(_compute_ascend_bce_value, factor), _compute_ascend_bce_gradient)
@@ -100,20 +118,20 @@ _BCE_KERNELS = KernelPair(
 )
 
 
-def _compute_nonpositive_log1p(x: Node) -> Node:
-    """For x in [-1, 0]. Below -0.5 the sum is exact, and above it the correction needs no division."""
-    return F.log(1 + x) + (x - ((1 + x) - 1))
-
-
 def lower_bce(target: Target, p: Node, y: Node, weight: Node | None) -> Forms | str:
     if target.device == "CPU":
-        return {"none": compute_first_order_bce_terms(p, y, weight, _compute_nonpositive_log1p)}
+        compute_terms = partial(compute_first_order_bce_terms, weight=None, compute_log1p=_compute_unit_log1p)
+        terms = compute_terms(p, y)
+        if supports_kernels("BinaryCrossEntropyGrad", p, target):
+            kernels = KernelPair(lambda _, p, y: compute_terms(p, y), _BCE_KERNELS.compute_gradient, can_reduce=False)
+            terms = apply_kernel_pair(kernels, (p, y), _compute_label_derivative(compute_terms, p, y))["none"]
+        return {"none": apply_weight(terms, weight)}
     if reason := find_violation("BinaryCrossEntropy BinaryCrossEntropyGrad", p, target):
         return reason
     # The forward kernel does not broadcast a weight.
     if weight is not None and weight.shape != p.shape:
-        terms = apply_kernel_pair(_BCE_KERNELS, (p, y), _compute_label_derivative(compute_bce_terms, p, y, None))
-        return {"none": apply_weight(terms["none"], weight)}
+        forms = apply_kernel_pair(_BCE_KERNELS, (p, y), _compute_label_derivative(compute_bce_terms, p, y, None))
+        return {"none": apply_weight(forms["none"], weight)}
     operands = (p, y) if weight is None else (p, y, weight)
     return apply_kernel_pair(_BCE_KERNELS, operands, _compute_label_derivative(compute_bce_terms, p, y, weight))
 
@@ -127,6 +145,9 @@ def _compute_reduced_kl(reduction: str, x: Node, y: Node) -> Node:
 
 
 def lower_kl_divergence(target: Target, x: Node, y: Node, log_target: bool) -> Forms | str:
+    if target.device == "CPU" and not log_target:
+        return {"none": compute_first_order_kl_terms(x, y, log_target)}
+
     def compute_terms(reduction: str, x: Node, y: Node) -> Node:
         # The kernel gives NaN for a negative target, and for 0 · inf.
         is_zero = F.equal(F.exp(y), 0) if log_target else y <= 0

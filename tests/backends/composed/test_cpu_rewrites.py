@@ -41,7 +41,7 @@ def assert_rewrites_agree(monkeypatch, mode, cleared_compile_cache):
     return compare_results
 
 
-@pytest.mark.parametrize("name", ["l1", "charbonnier", "log_cosh", "quantile", "bce", "kl_div"])
+@pytest.mark.parametrize("name", ["l1", "charbonnier", "log_cosh", "quantile", "bce", "kl_div", "sigmoid_focal"])
 def test_edge_values_and_gradients_agree(name, assert_rewrites_agree):
     logits, labels, mask = map(make_tensor, zip(*product(EDGE_VALUES, [0, 1], [0, 1]), strict=True))
     loss = LOSSES[name].loss_class(reduction="none")
@@ -64,7 +64,9 @@ def test_second_derivative_and_vmap_agree(name, assert_rewrites_agree):
     assert_rewrites_agree(compute_derivatives)
 
 
-@pytest.mark.parametrize("name", ["cross_entropy", "relative_l2", "total_variation", "kl_div", "soft_dice"])
+@pytest.mark.parametrize(
+    "name", ["cross_entropy", "relative_l2", "total_variation", "kl_div", "soft_dice", "soft_margin"]
+)
 @pytest.mark.slow_in_graph_mode
 def test_layout_rewrites_match_reference(name, mode, monkeypatch, cleared_compile_cache):
     monkeypatch.setattr(cpu_rewrites, "_MIN_ELEMENT_COUNT", 1)

@@ -26,7 +26,7 @@ def get_fallback_reason(loss, device, shape=(4, 3), dtype="float32", label_shape
         (losses.L1Loss, {"Ascend"}),
         (losses.MSELoss, {"Ascend"}),
         (losses.BCELoss, {"Ascend", "CPU"}),
-        (losses.KLDivLoss, {"Ascend"}),
+        (losses.KLDivLoss, {"Ascend", "CPU"}),
         (losses.RMSELoss, {"Ascend"}),
         (losses.HuberLoss, {"Ascend", "GPU"}),
         (losses.BCEWithLogitsLoss, {"Ascend", "GPU", "CPU"}),
