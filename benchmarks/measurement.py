@@ -115,6 +115,8 @@ def _create_floor_timers(benchmark: Benchmark, eager_step: Step) -> dict[str, Ba
         read_inputs = partial(bandwidth.read_arrays, *(tensor.asnumpy() for tensor in eager_step.inputs))
         read_inputs()
         timers["reading the inputs"] = create_local_timer(read_inputs, nullcontext)
+    else:
+        timers["traffic"] = floor.create_traffic_timer(eager_step.inputs)
     return timers
 
 

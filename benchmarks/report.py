@@ -139,7 +139,8 @@ _SCALING_COLUMNS = {
     "scaled, relative to shifted": create_ratio_column("scaled, {}", "shifted, {}"),
 }
 _FLOOR_COLUMNS = {
-    **create_time_columns(["kernels", *(f"one op, {mode}" for mode in MODES)]),
+    **create_time_columns(["kernels", "traffic", *(f"one op, {mode}" for mode in MODES)]),
+    "kernels relative to traffic": create_ratio_column("kernels", "traffic", ["eager"]),
     "time relative to kernels + one op": _format_floor_ratios,
 }
 _READ_COLUMNS = {
@@ -201,6 +202,7 @@ def _generate_sections(directory: Path) -> Iterator[tuple[str, str, dict[str, Co
     note = "`scaled` is the loss times a `Parameter`. `shifted` adds it instead, which costs the same MindSpore op."
     yield "Scaled losses", note, _SCALING_COLUMNS, select_rows("scaled, graph")
     note = "`kernels` is the generated code of an eager call, run in a loop. `one op` is a Cell that subtracts scalars."
+    note += " `traffic` is a kernel that only adds the full-size inputs and writes one result of that size."
     note += " An eager call of the package bypasses MindSpore's dispatch threads, so it can cost less than one op."
     yield "Distance from the floor", note, _FLOOR_COLUMNS, select_rows("kernels")
     note = "The value alone, against a loop that only reads both inputs on all cores."
