@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 import mindspore
-from mindspore import Tensor
+from mindspore import Tensor, nn
 
 from .._backends.aot.custom_op import parse_inferred_type
 from .._backends.codegen import CompiledFunction, generate_function
@@ -22,6 +22,8 @@ from .._backends.interface import OWNER, InputType, LossCall
 from .._backends.target import Target
 from .._compat import amp
 from .._compat.graph import PlannerPrimitive
+from .._compat.operators import get_cell_autocast_dtype
+from .._compiler.dtypes import FLOAT_DTYPES
 from .._compiler.ir import Node
 from .._definitions.inputs import BroadcastWarning
 from .._definitions.spec import LossConfig, LossVariant
@@ -83,6 +85,12 @@ def _select_and_log(call: LossCall) -> Selection:
     return selection
 
 
+def _find_omitted_cast(owner: Any, input_types: Sequence[InputType]) -> str | None:
+    """The dtype of the loss's `to_float`, if an input has another. Bytecode capture does not cast a Cell's inputs."""
+    dtype = get_cell_autocast_dtype(owner) if isinstance(owner, nn.Cell) else None
+    return dtype if any(x and x[1] in FLOAT_DTYPES and x[1] != dtype for x in input_types) else None
+
+
 def _compile_for_graph(
     owner: Description,
     options: Description,
@@ -96,7 +104,11 @@ def _compile_for_graph(
         value = x["dtype"] if is_unknown(x["dtype"], x["value"]) else x["value"]
         input_types.append(_validate_input_type(config.variant, index, parse_inferred_type(x), value))
     is_amp_probe_cast = amp_probe["dtype"].element_type() == mindspore.float32
-    call = LossCall(config, input_types, create_target(config.variant, "graph", is_amp_probe_cast))
+    target = create_target(config.variant, "graph", is_amp_probe_cast)
+    required_types = input_types[: config.variant.spec.required_input_count]
+    call = LossCall(
+        config, input_types, target._replace(autocast_dtype=_find_omitted_cast(owner["value"], required_types))
+    )
     selection = _select_and_log(call)
     if selection.uses_mindspore_autodiff:
         values: Sequence[Node] = lower_differentiable(call.graph, call.target).outputs

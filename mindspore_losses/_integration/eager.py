@@ -20,6 +20,7 @@ from .._backends.interface import OWNER, LossCall
 from .._compat.amp import suspend_autocast
 from .._compat.autograd import EagerFunction, is_grad_enabled, requires_grad
 from .._compat.context import find_unrequested_arguments, inspect_call_stack
+from .._compat.probe import VERSION
 from .._compat.tensors import create_payload_array
 from .._compiler import functions as F
 from .._compiler.dtypes import FLOAT_DTYPES, OBJECT
@@ -107,10 +108,9 @@ class _EagerPlan:
         with attribute_errors_to(self._call.config.variant.caller):
             gradients = self._plan.define_gradients(grad_outputs)
         # MindSpore would replace None by zeros, which version 2.7 cannot create in bfloat16.
-        gradients = [
-            F.create_constant(0, x.dtype, x.shape) if gradient is None and x.dtype == "bfloat16" else gradient
-            for x, gradient in zip(self._sources, gradients, strict=True)
-        ]
+        for position, source in enumerate(self._sources):
+            if gradients[position] is None and source.dtype == "bfloat16" and VERSION < (2, 10):
+                gradients[position] = F.create_constant(0, source.dtype, source.shape)
         outputs = {position: x for position in positions if (x := gradients[position]) is not None}
         function = _compile_graph(self._call, [*grad_outputs, *self._plan.residuals], [*outputs.values()], self._lower)
         if self._call.target.autocast_dtype or self._call.target.has_amp_strategy:

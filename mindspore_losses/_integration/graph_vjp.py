@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mindspore
-from mindspore import ops
+from mindspore import Tensor, ops
 
 from .._backends.codegen import CompiledFunction, generate_function
 from .._backends.composed import lower_graph
@@ -14,7 +14,7 @@ from .._backends.target import Target
 from .._compat.graph import MAKE_TUPLE, GradientMarker, PlannerPrimitive
 from .._compiler import functions as F
 from .._compiler.ir import Graph, Node
-from .._compiler.shapes import Shape, is_static
+from .._compiler.shapes import Shape, is_known, is_static
 
 
 class GradOutput(NamedTuple):
@@ -36,10 +36,11 @@ class _CustomGradient(GradientMarker):
         plan_reference: Callable[[], CompiledFunction],
         value_count: int,
         input_count: int,
+        has_known_shapes: bool,
     ) -> None:
         super().__init__()
         self.plan_backward, self.plan_reference = plan_backward, plan_reference
-        self.value_count, self.input_count = value_count, input_count
+        self.value_count, self.input_count, self.has_known_shapes = value_count, input_count, has_known_shapes
 
     def get_bprop(self) -> Callable[..., Any]:
         planner, end = PlannerPrimitive(self.plan_backward), self.value_count
@@ -66,7 +67,23 @@ class _CustomGradient(GradientMarker):
                 results += ((value, None if batch_size is None else 0),)  # type: ignore[assignment]
             return results + arguments[start:]
 
-        return apply_batched
+        def apply_to_each_sample(arguments: Any) -> Any:
+            samples, results, batch_size = (), (), None
+            for value, axis in arguments[start:end]:
+                batch_size = batch_size if axis is None else value.shape[axis]
+            if batch_size is None:
+                return apply_batched(arguments)
+            for index in range(batch_size):
+                inputs = ()
+                for value, axis in arguments[start:end]:
+                    inputs += (value if axis is None else ops.gather(value, Tensor(index), axis),)  # type: ignore[assignment]
+                samples += (reference(*inputs),)  # type: ignore[assignment]
+            for position in range(start):
+                results += ((ops.stack([x[position] for x in samples]), 0),)  # type: ignore[assignment,var-annotated]
+            return results + arguments[start:]
+
+        # vmap has no rule for the ops that read a dynamic shape.
+        return apply_batched if self.has_known_shapes else apply_to_each_sample
 
 
 def _stop_gradient(x: Node) -> Node:
@@ -88,7 +105,7 @@ def fill_zero_gradients(inputs: Sequence[Node], gradients: Sequence[Node | None]
 
 def _get_constant(argument: dict[str, Any]) -> float | None:
     value = argument["value"]
-    return float(value.asnumpy().item()) if isinstance(value, mindspore.Tensor) and value.size == 1 else None
+    return float(value.asnumpy().item()) if isinstance(value, Tensor) and value.size == 1 else None
 
 
 def _get_shape(argument: dict[str, Any], value: Node) -> Shape:
@@ -127,7 +144,8 @@ def attach_gradient(
         graph = lower_graph(Graph(tuple(inputs), tuple(get_definitions())), target, is_differentiable=True)
         return generate_function(inputs, graph.outputs)
 
-    marker = _CustomGradient(compile_backward, compile_reference, len(values), len(inputs))
+    has_known_shapes = all(is_known(x.shape) for x in inputs)
+    marker = _CustomGradient(compile_backward, compile_reference, len(values), len(inputs), has_known_shapes)
     items = (*map(_stop_gradient, values), *map(_load_value, inputs), *map(_stop_gradient, residuals.values()))
     marked = F.call(marker, F.call(MAKE_TUPLE, *items))
     return [F.get_item(marked, index, x.shape, x.dtype) for index, x in enumerate(values)]

@@ -8,10 +8,11 @@ from mindspore import Tensor, nn, ops
 from .._backends.aot.custom_op import parse_inferred_type
 from .._backends.codegen import CompiledFunction, define_function
 from .._backends.dtypes import MINDSPORE_DTYPES
-from .._compat.bytecode import exclude_package_from_capture
+from .._compat.bytecode import register_package_for_capture
 from .._compat.constants import is_constant
 from .._compat.graph import PlannerPrimitive
 from .._compiler.dtypes import FLOAT_DTYPES
+from .._definitions.classification import CROSS_ENTROPY
 from .._definitions.run_time_options import move_options_to_inputs
 from .._definitions.spec import LossConfig, LossVariant
 
@@ -19,7 +20,7 @@ from .._definitions.spec import LossConfig, LossVariant
 Description = dict[str, Any]
 _UNKNOWN_TYPE = "unknown type"
 
-exclude_package_from_capture()
+register_package_for_capture()
 
 
 def configure_call(owner: Any, options: dict[str, Any], run_time_names: tuple[str, ...]) -> LossConfig:
@@ -63,15 +64,31 @@ class _TypeAssignment(nn.Cell):
         return (grad_output,)
 
 
-def _assume_dtype(variant: LossVariant, index: int, float_dtype: str) -> str:
+class _FloatLabelAssignment(_TypeAssignment):
+    """For labels that may be probabilities or class indices. As in the built-in, only the former may lack a type."""
+
+    def __init__(self, dtype: str, error_text: str) -> None:
+        super().__init__(dtype)
+        self.error_text = error_text
+
+    def construct(self, x: Any) -> Tensor:
+        if not x.is_floating_point():
+            raise TypeError(self.error_text)
+        return Tensor(x, self.dtype)
+
+
+def _create_assignment(variant: LossVariant, index: int, float_dtype: str) -> _TypeAssignment:
     if variant.spec.inputs[index] != "labels":
-        return float_dtype
-    if any(option.name == "ignore_index" for option in variant.spec.options):
-        raise TypeError(
-            f"For {variant.caller}, the dtype of '{variant.input_names[index]}' is unknown while the graph is "
-            "compiled. State it, as in Tensor(array, mindspore.int32)."
-        )
-    return "int32" if variant.static_options.get("sparse") else float_dtype
+        return _TypeAssignment(float_dtype)
+    if not any(option.name == "ignore_index" for option in variant.spec.options):
+        return _TypeAssignment("int32" if variant.static_options.get("sparse") else float_dtype)
+    error_text = (
+        f"For {variant.caller}, the dtype of '{variant.input_names[index]}' is unknown while the graph is compiled. "
+        "State it, as in Tensor(array, mindspore.int32)."
+    )
+    if variant.spec is not CROSS_ENTROPY:
+        raise TypeError(error_text)
+    return _FloatLabelAssignment(float_dtype, error_text)
 
 
 def _plan_type_assignments(owner: Description, options: Description, *arguments: Description) -> CompiledFunction:
@@ -80,7 +97,7 @@ def _plan_type_assignments(owner: Description, options: Description, *arguments:
     dtypes = [x[1] for x in map(parse_inferred_type, arguments) if x and x[1] in FLOAT_DTYPES]
     names = [f"input_{index}" for index in range(len(arguments))]
     assignments = {
-        f"assign_{names[index]}": _TypeAssignment(_assume_dtype(variant, index, dtypes[0] if dtypes else "float32"))
+        f"assign_{names[index]}": _create_assignment(variant, index, dtypes[0] if dtypes else "float32")
         for index, x in enumerate(arguments)
         if isinstance(x["value"], str) and x["value"] == _UNKNOWN_TYPE
     }

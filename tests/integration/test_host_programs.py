@@ -17,6 +17,10 @@ REGRESSION_PROGRAMS = [
     Program("BCEWithLogitsLoss", "inline", mode="bytecode", transform="input_gradient", shapes="dynamic_size"),
     Program("SmoothL1Loss", mode="bytecode", transform="vjp", control_flow="while"),
     Program("L1Loss", mode="graph", transform="training", side_effect="counter"),
+    Program("RMSELoss", mode="jit", transform="vmap", shapes="dynamic_size"),
+    Program("SparseSoftmax", mode="jit", transform="vmap", shapes="dynamic_size"),
+    Program("L1Loss", mode="bytecode_network", amp="to_float"),
+    Program("kl_div", mode="bytecode", transform="recompute"),
 ]
 
 
@@ -44,7 +48,9 @@ def test_replacement_matches_builtin(loss, worker):
 @pytest.mark.cpu_only
 def test_earlier_faults_stay_fixed(worker):
     # MindSpore has no bytecode capture for Python 3.12.
-    for program in (x for x in REGRESSION_PROGRAMS if x.mode != "bytecode" or sys.version_info < (3, 12)):
+    for program in (x for x in REGRESSION_PROGRAMS if "bytecode" not in x.mode or sys.version_info < (3, 12)):
+        # What one program has captured can hide a fault in the next.
+        worker.close()
         assert compare_program(worker, program) == ("equal", None), program
 
 

@@ -48,7 +48,17 @@ def test_inputs_of_known_type_are_not_converted():
     assert_close(compute_loss(make_tensor([3.0, 4.0], "float64")), 6.0, dtype="float64")
 
 
-def test_labels_that_may_be_indices_or_probabilities_are_rejected():
+def test_probabilities_for_cross_entropy():
+    scores = make_normal(4, 19)
+
+    @ms.jit
+    def compute_loss(scores):
+        return functional.cross_entropy(scores, Tensor.from_numpy(np.full_like(scores.asnumpy(), 1 / 19)))
+
+    assert_close(compute_loss(scores), -ops.log_softmax(scores).asnumpy().mean())
+
+
+def test_class_indices_for_cross_entropy_are_rejected():
     @ms.jit
     def compute_loss(scores):
         return functional.cross_entropy(scores, find_best_classes(scores))

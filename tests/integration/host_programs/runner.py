@@ -127,6 +127,8 @@ def find_builtin_fault(program):
     """Why the built-in's result is no reference for the program, if it is not."""
     if program.side_effect == "attribute" and program.mode != "eager" and program.shapes not in ("static", "changing"):
         return "MindSpore writes past a tensor attribute that grows in a graph, with any loss"
+    if (program.mode, program.amp, program.control_flow) == ("trace_network", "to_float", "branch"):
+        return "A trace drops the casts of the built-in's ops, and with one branch it has no eager reference"
     if program.transform == "second_order" and "SoftmaxCrossEntropyWithLogits" in LOSS_FORMS[program.loss].callee:
         return "The built-in's second derivative omits the Hessian"
     return None
