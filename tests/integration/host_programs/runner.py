@@ -129,6 +129,8 @@ def find_builtin_fault(program):
         return "MindSpore writes past a tensor attribute that grows in a graph, with any loss"
     if (program.mode, program.amp, program.control_flow) == ("trace_network", "to_float", "branch"):
         return "A trace drops the casts of the built-in's ops, and with one branch it has no eager reference"
+    if (program.loss, program.amp) == ("FusedCell", "O1") and program.options in ("reassigned", "property"):
+        return "amp copies the attributes of a Cell that is not fused, and so misses a later assignment"
     if program.transform == "second_order" and "SoftmaxCrossEntropyWithLogits" in LOSS_FORMS[program.loss].callee:
         return "The built-in's second derivative omits the Hessian"
     return None
