@@ -104,9 +104,9 @@ def _rewrite_pad(node: Node) -> Node:
 
 
 def _rewrite_scatter_sum(node: Node, target: Target) -> Node | None:
-    """Adds to the labels' entries, without a table of zeros."""
+    """Adds to the labels' entries, without a table of zeros. The kernel fails if the table turns out to be empty."""
     table, scattered = node.inputs
-    if scattered.op is not Op.SCATTER or not table.shape == scattered.shape == node.shape:
+    if scattered.op is not Op.SCATTER or not table.shape == scattered.shape == node.shape or not is_known(node.shape):
         return None
     values, indices = flatten_scatter(scattered, target)
     flat, columns = F.reshape(table, (table.size,)), F.reshape(indices, (indices.size, 1))

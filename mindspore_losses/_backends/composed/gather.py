@@ -135,6 +135,10 @@ def lower_scatter(node: Node, target: Target) -> Node:
     if not (supports_kernels("UnsortedSegmentSum", node, target) and is_static(node.shape) and node.inputs[1].size):
         return decompose_scatter(node)
     segment_count = F.create_literal(node.size) if is_known(node.shape) else F.create_constant(node.size, "int64")
-    operands = (*flatten_scatter(node, target), segment_count)
+    values, indices = flatten_scatter(node, target)
+    if not is_known(node.shape):
+        # The kernel rejects empty inputs, and skips a negative index.
+        values, indices = (F.join([x, F.create_constant(-1, x.dtype, (1,))], -1) for x in (values, indices))
+    operands = (values, indices, segment_count)
     flat = F.call(get_primitive(ops.UnsortedSegmentSum), *operands, shape=(node.size,), dtype=node.dtype)
     return F.reshape(flat, node.shape)

@@ -12,7 +12,7 @@ from ..._compiler import functions as F
 from ..._compiler.decompositions import get_max_finite
 from ..._compiler.dtypes import FLOAT_DTYPES
 from ..._compiler.ir import Graph, Node, Op, RangeCheck, find_dependents, sort_topologically
-from ..._compiler.shapes import is_known, is_static
+from ..._compiler.shapes import is_static
 from ..constraints import supports_kernels
 from ..target import Target
 from .primitives import call_like, create_tensor_literal, get_primitive
@@ -50,7 +50,7 @@ _get_failing_kernel = cache(_FailingKernel)
 
 
 def _compute_extremum(x: Node, primitive_class: type, target: Target) -> Node:
-    if len(x.shape) > 1 and is_static(x.shape) and is_known(x.shape[-1:]):
+    if len(x.shape) > 1:
         extrema = find_row_extrema(
             x, "ArgMinWithValue" if primitive_class is ops.ReduceMin else "ArgMaxWithValue", target
         )

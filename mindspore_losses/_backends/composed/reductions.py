@@ -6,7 +6,7 @@ from mindspore import Tensor, ops
 
 from ..._compiler import functions as F
 from ..._compiler.ir import Node, Op
-from ..._compiler.shapes import DYNAMIC_DIM, is_static
+from ..._compiler.shapes import DYNAMIC_DIM, is_known, is_static
 from ..constraints import MAX_RANK, supports_kernels
 from ..target import Target
 from .layout import merge_adjacent_axes
@@ -23,7 +23,9 @@ def replace_if_empty(result: Tensor, x: Tensor, empty_result: Tensor) -> Tensor:
 
 def find_row_extrema(x: Node, kernel: str, target: Target) -> Node | None:
     """The extrema along the last axis, where `kernel` may run. It is five times as fast as ReduceMax or ReduceMin."""
-    if target.is_exporting or target.needs_differentiable_ops or not supports_kernels(kernel, x, target):
+    # It raises for an input that turns out to be empty.
+    is_allowed = is_known(x.shape) and not (target.is_exporting or target.needs_differentiable_ops)
+    if not (is_allowed and supports_kernels(kernel, x, target)):
         return None
     return F.get_item(F.call(get_primitive(getattr(ops, kernel), -1, True), x), 1, (*x.shape[:-1], 1), x.dtype)
 

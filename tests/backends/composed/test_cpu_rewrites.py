@@ -19,10 +19,15 @@ from helpers import (
 from mindspore_losses import L1Loss, explain
 from mindspore_losses._backends.composed import cpu_rewrites
 from mindspore_losses._integration.dispatch import clear_compile_cache, use_backends
-from mindspore_losses._testing import LOSSES, create_default_case, create_full_case
+from mindspore_losses._testing import LOSSES, SampleInput, create_default_case, create_full_case
+from mindspore_losses._testing.devices import use_mode
 
 pytestmark = pytest.mark.cpu_only
 
+DYNAMIC_BATCH_LOSSES = """
+    bce binary_cross_entropy cosine_embedding cross_entropy distillation kl_div l1 multi_label_soft_margin nll
+    relative_l2 soft_margin softmax_cross_entropy softmax_focal triplet_margin
+""".split()  # noqa: SIM905
 EDGE_VALUES = [NAN, INF, -INF, 0, 1, -1, 0.25, -30, 1e30]
 
 
@@ -80,3 +85,26 @@ def test_l1_runs_as_abs_and_reduce_mean():
     with use_backends():
         kernels = explain(L1Loss(), *inputs).kernels
     assert [name for name in kernels if name != "Squeeze"] == ["Sub", "Abs", "ReduceMean"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["graph"], indirect=True)
+@pytest.mark.parametrize("name", DYNAMIC_BATCH_LOSSES)
+def test_rewrites_hold_for_every_run_time_batch_size(name, mode):
+    """With 128 columns, the estimated size of a dynamic batch selects the rewrites."""
+    sample = SampleInput(create_default_case(name, shape=(5, 128), reduction="sum"))
+    arrays = [x for x in sample.get_arrays() if x is not None]
+    loss = sample.create_loss()
+    step = FunctionCell(ms.value_and_grad(loss, 0))
+    step.set_inputs(*(ms.Tensor(shape=[None, *x.shape[1:]], dtype=ms.Tensor(x).dtype) for x in arrays))
+    for row_count in (5, 1, 0):
+        inputs = [
+            ms.Tensor(x[:row_count]) if row_count else ms.ops.zeros((0, *x.shape[1:]), ms.Tensor(x).dtype)
+            for x in arrays
+        ]
+        with use_backends("native"):
+            value, gradient = step(*inputs)
+        with use_mode("eager"):
+            expected = ms.value_and_grad(loss, 0)(*inputs)
+        assert_close(value, expected[0])
+        assert_close(gradient, expected[1], atol=1e-6)
