@@ -56,9 +56,9 @@ def _compare_tensor(result: Tensor, expected: Array | TermSum, dtype: str, toler
 
 
 def rounds_intermediate_values(sample: SampleInput) -> bool:
-    if not sample.info.has_public_class:
+    if not sample.info.has_public_class and get_context("mode") == GRAPH_MODE:
         # In a graph without generated kernels, MindSpore adds the rounded gradients of the function's results.
-        return bool(get_context("mode") == GRAPH_MODE)
+        return True
     return sample.info.has_half_precision_matmul and get_context("device_target") != "CPU"
 
 

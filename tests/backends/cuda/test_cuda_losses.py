@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from domain_cases import REJECTED_CASES
 from helpers import assert_matches_reference, assert_training_step_matches_reference, make_tensor, parametrize_losses
+from mindspore import get_context
 from ptx_assembly import get_local_memory_bytes
 
 from mindspore_losses import SSIMLoss, explain
@@ -27,7 +28,7 @@ def emulated_target(emulated_device, monkeypatch, cleared_compile_cache):
         "Target",
         lambda *fields, **named: Target(*fields, **named)._replace(device="GPU", is_cuda_enabled=True),
     )
-    monkeypatch.setattr(accuracy, "get_context", lambda name: "GPU")
+    monkeypatch.setattr(accuracy, "get_context", lambda name: "GPU" if name == "device_target" else get_context(name))
     cuda_emulation.compiled_kernels.clear()
 
 
