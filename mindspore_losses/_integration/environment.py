@@ -74,7 +74,7 @@ def create_target(variant: LossVariant, mode: str, is_amp_probe_cast: bool | Non
         is_tracing,
         is_sharded,
         _get_world_size(variant, is_sharded),
-        # In a graph, MindSpore has cast the inputs already.
+        # In a graph, MindSpore casts the inputs. Dispatch adds the cast that bytecode capture omits.
         None if is_graph else autocast_dtype,
         bool(is_amp_probe_cast) if is_graph else amp.has_amp_strategy(),
         _get_eager_grad_order(grad_count),

@@ -65,7 +65,7 @@ class _TypeAssignment(nn.Cell):
 
 
 class _FloatLabelAssignment(_TypeAssignment):
-    """For labels that may be probabilities or class indices. As in the built-in, only the former may lack a type."""
+    """For labels that may be probabilities or class indices. Without a type they must be the former."""
 
     def __init__(self, dtype: str, error_text: str) -> None:
         super().__init__(dtype)
